@@ -1,0 +1,3 @@
+from fedlv.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The `fedlv` command."""

@@ -1,0 +1,211 @@
+"""The commands. Each imports what it needs when it runs, so that help is instant and `check` skips torch."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedlv import __version__
+from fedlv.errors import UserError
+
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
+)
+
+Out = Annotated[
+    Path, typer.Option("--out", metavar="DIR", help="Where to write: a new, empty or earlier output folder.")
+]
+Sites = Annotated[Path, typer.Argument(metavar="SITES", help="A folder with one folder for each site.")]
+SiteFolder = Annotated[Path, typer.Argument(metavar="SITE", help="A site's data folder.")]
+Package = Annotated[Path, typer.Argument(metavar="MODEL", help="A model package, such as RUN/global.")]
+Job = Annotated[str, typer.Option("--job", help="personalized, accurate, paper or a baseline.")]
+Assignments = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting; repeatable.")
+]
+Code = Annotated[
+    bool, typer.Option(help="Ship fedlv's code in the job's custom/ folder, or rely on each party's install.")
+]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"fedlv {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Train left-ventricle segmentation across hospitals, with no scan leaving its own. For research use only."""
+
+
+@app.command()
+def demo(out: Out, assignments: Assignments = None) -> None:
+    """Make phantom sites and run the main job on them."""
+    from fedlv.cli.training import run_demo
+
+    run_demo(out, assignments or [])
+
+
+@app.command()
+def phantoms(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    sites: Annotated[int, typer.Option(min=1, max=100, help="How many sites.")] = 3,
+    subjects: Annotated[int, typer.Option(min=1, max=9999, help="Subjects at each site.")] = 12,
+) -> None:
+    """Write a synthetic federation, one folder a site."""
+    from fedlv.data.phantoms import write_federation
+
+    write_federation(folder, sites=sites, subjects=subjects)
+    print(f"Wrote {sites} phantom sites of {subjects} subjects to {folder}.")
+
+
+@app.command()
+def check(
+    site: SiteFolder,
+    out: Annotated[
+        Path | None, typer.Option("--out", metavar="DIR", help="Draw each scan's overlay here.")
+    ] = None,
+) -> None:
+    """List every problem in a site's data."""
+    from fedlv.cli.checking import check_folder
+
+    check_folder(site, out)
+
+
+@app.command()
+def build(
+    job: Annotated[str, typer.Argument(metavar="JOB", help="personalized, accurate, paper or a baseline.")],
+    out: Out,
+    assignments: Assignments = None,
+    code: Code = True,
+) -> None:
+    """Stage a self-contained job for the stock NVFlare tools."""
+    from fedlv.federation.bundle import job_settings, stage_job
+    from fedlv.files import claim_folder
+    from fedlv.settings import parse_assignments
+
+    settings = job_settings(job, parse_assignments(assignments or []))
+    claim_folder(out, "build")
+    stage_job(job, settings, out, with_code=code)
+    print(f"Staged the job '{job}' in {out}.")
+
+
+@app.command()
+def run(sites: Sites, out: Out, job: Job = "personalized", assignments: Assignments = None) -> None:
+    """Run a job in NVFlare's simulator. The same command again resumes."""
+    from fedlv.cli.training import run_job
+
+    run_job(sites, out, job, assignments or [])
+
+
+@app.command()
+def poc(
+    sites: Sites,
+    out: Out,
+    job: Job = "personalized",
+    assignments: Assignments = None,
+    code: Code = True,
+    stay_up: Annotated[
+        bool, typer.Option("--stay-up", help="Submit nothing; stay up for the admin console.")
+    ] = False,
+) -> None:
+    """Run a job in a provisioned NVFlare deployment on this machine."""
+    from fedlv.cli.training import run_poc
+
+    run_poc(sites, out, job, assignments or [], with_code=code, stay_up=stay_up)
+
+
+@app.command()
+def kit(
+    folder: Annotated[
+        Path, typer.Argument(metavar="KIT", help="A site's or the server's kit from 'nvflare provision'.")
+    ],
+    state: Annotated[
+        Path, typer.Option(metavar="DIR", help="Where this party keeps its state, outside the kit.")
+    ],
+    data: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The site's data folder. A server has none.")
+    ] = None,
+    allow_code: Annotated[bool, typer.Option("--allow-code", help="Accept jobs that carry code.")] = False,
+) -> None:
+    """Add fedlv's settings to a provisioned kit."""
+    from fedlv.federation.kit import configure_kit
+
+    print(f"Wrote {configure_kit(folder, state=state, data=data, allow_code=allow_code)}.")
+
+
+@app.command()
+def predict(
+    model: Package,
+    scans: Annotated[
+        list[Path], typer.Argument(metavar="SCAN...", help="NIfTI files and cine DICOM folders.")
+    ],
+    out: Out,
+    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+) -> None:
+    """Segment scans, and measure volumes and ejection fraction."""
+    from fedlv.cli.predicting import predict_scans
+
+    predict_scans(model, scans, out, device)
+
+
+@app.command()
+def personalize(model: Package, site: SiteFolder, out: Out, assignments: Assignments = None) -> None:
+    """Fine-tune a finished global model at a site that came late."""
+    from fedlv.cli.predicting import personalize_site
+
+    personalize_site(model, site, out, assignments or [])
+
+
+@app.command()
+def compare(
+    sites: Sites,
+    out: Out,
+    methods: Annotated[
+        str, typer.Option(help="Jobs, separated by commas. NAME:N runs one with N seeds.")
+    ] = "all",
+    seeds: Annotated[int, typer.Option(min=1, max=100, help="Seeds for each method.")] = 1,
+    passes: Annotated[int, typer.Option(min=2, help="Passes over the data, fine-tuning included.")] = 20,
+    base: Annotated[
+        str, typer.Option(help="The job whose network and training every method shares.")
+    ] = "personalized",
+    leave_one_out: Annotated[
+        bool, typer.Option("--leave-one-out", help="Also score each site as a newcomer.")
+    ] = False,
+    assignments: Assignments = None,
+) -> None:
+    """Run the methods on the same splits and tabulate them. Simulation only."""
+    from fedlv.cli.comparing import compare_methods
+
+    compare_methods(sites, out, methods, seeds, passes, base, leave_one_out, assignments or [])
+
+
+@app.command()
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run's folder, or a site's own.")],
+) -> None:
+    """Write DIR/report.html, and a local page for each site in DIR."""
+    from fedlv.report.pages import write_reports
+
+    for page in write_reports(folder):
+        print(f"Wrote {page}")
+
+
+def main() -> None:
+    for ending in (signal.SIGTERM, signal.SIGHUP):  # clean up, as on Ctrl-C
+        if signal.getsignal(ending) == signal.SIG_DFL:
+            signal.signal(ending, signal.default_int_handler)
+    try:
+        app()
+    except UserError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        sys.exit(
+            f"Error: {error.filename or 'cannot write'}: {error.strerror}. Check the path, its permissions and the free space."
+        )

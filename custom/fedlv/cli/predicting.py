@@ -1,0 +1,30 @@
+"""`predict` and `personalize`."""
+
+from pathlib import Path
+
+from fedlv.errors import UserError
+
+
+def predict_scans(model: Path, scans: list[Path], out: Path, device: str) -> None:
+    from fedlv.prediction import predict
+
+    measurements = predict(
+        model, scans, out, device=device, on_scan=lambda each: print(each.summary(), flush=True)
+    )
+    print(f"Wrote {out / 'measurements.csv'}")
+    if failed := sum(measurement.failed for measurement in measurements):
+        raise UserError(f"{failed} of {len(measurements)} scans could not be measured; their rows say why.")
+
+
+def personalize_site(model: Path, site: Path, out: Path, assignments: list[str]) -> None:
+    from fedlv.cli.display import show_scores
+    from fedlv.hospital.latecomer import personalize
+    from fedlv.report.pages import write_reports
+    from fedlv.settings import parse_assignments
+
+    results = personalize(model, site, out, parse_assignments(assignments))
+    (page,) = write_reports(out)
+    show_scores(results)
+    if not results["fine_tuning"]["kept_fine_tuned"]:
+        print("Fine-tuning did not improve validation, so the site's model keeps the global weights.")
+    print(f"Model: {out / 'model'}\nReport: {page}")

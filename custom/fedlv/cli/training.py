@@ -1,0 +1,72 @@
+"""`run`, `demo` and `poc`."""
+
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+
+from fedlv.cli.display import live_progress, show_scores
+from fedlv.data.phantoms import Scanner, beating_heart, save_nifti, write_federation
+from fedlv.errors import UserError
+from fedlv.federation.bundle import job_settings
+from fedlv.federation.deployment import Deployment
+from fedlv.federation.simulation import open_federation, simulate
+from fedlv.files import claim_folder, read_json
+from fedlv.report.pages import write_reports
+from fedlv.settings import parse_assignments
+
+_DEMO_SETTINGS = ["rounds=20", "fine_tune_epochs=2"]
+_DEMO_FRAMES = 16
+
+
+def run_job(sites: Path, out: Path, job: str, assignments: list[str]) -> None:
+    settings = job_settings(job, parse_assignments(assignments))
+    print(f"Checking the data in {sites}", flush=True)
+    opened, settings = open_federation(sites, settings)
+    with live_progress() as watch:
+        simulate(opened, job, settings, out, watch)
+    _conclude(out)
+
+
+def run_demo(out: Path, assignments: list[str]) -> None:
+    assignments = [*_DEMO_SETTINGS, *assignments]
+    job_settings("personalized", parse_assignments(assignments))
+    claim_folder(out, "run")
+    sites, cine = out / "phantoms", out / "phantom_cine.nii.gz"
+    if not sites.exists():
+        if (out / "sites").exists():
+            raise UserError(f"{out} holds a run on other data. Choose a new folder.")
+        print(f"Making phantom sites in {sites}", flush=True)
+        unfinished = out / ".phantoms"
+        shutil.rmtree(unfinished, ignore_errors=True)
+        write_federation(unfinished, sites=3, subjects=12)
+        volume, _ = beating_heart(Scanner(), [100, 0], np.arange(_DEMO_FRAMES) / _DEMO_FRAMES)
+        save_nifti(volume.voxels, volume.spacing, cine)
+        unfinished.rename(sites)
+    run_job(sites, out, "personalized", assignments)
+    print(
+        "Next:",
+        shlex.join(["fedlv", "predict", str(out / "global"), str(cine), "--out", str(out / "predicted")]),
+    )
+
+
+def run_poc(
+    sites: Path, out: Path, job: str, assignments: list[str], *, with_code: bool, stay_up: bool
+) -> None:
+    settings = job_settings(job, parse_assignments(assignments))
+    print("Provisioning and starting the deployment", flush=True)
+    with Deployment.started(sites, job, settings, out, with_code=with_code) as deployment:
+        if stay_up:
+            print(deployment.instructions(), flush=True)
+            deployment.wait_until_stopped()
+            return
+        with live_progress() as watch:
+            deployment.run_job(watch)
+    _conclude(out)
+
+
+def _conclude(out: Path) -> None:
+    page, *_ = write_reports(out)
+    show_scores(read_json(out / "results.json"))
+    print(f"Report: {page}")

@@ -1,0 +1,1 @@
+"""Running several methods on the same splits, and tabulating them."""

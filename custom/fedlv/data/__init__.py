@@ -1,0 +1,1 @@
+"""Reading a site: layouts, image geometry, checks, splits and phantoms. Never imports torch."""

@@ -1,0 +1,77 @@
+"""What a hospital sets for itself: site.yaml beside its data, and local/fedlv.yaml in its kit."""
+
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from fedlv.data.text import read_yaml
+from fedlv.schema import Record
+
+KIT_FILE = "fedlv.yaml"
+
+
+class LabelValues(Record):
+    lv: int = Field(ge=1)
+    myocardium: int | None = Field(None, ge=1)
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        if self.lv == self.myocardium:
+            raise ValueError("lv and myocardium need different values.")
+        return self
+
+
+class Limits(Record):
+    """Counted in subjects. A hospital can raise them; nothing can lower them."""
+
+    min_training_subjects: int = Field(5, ge=5)
+    min_scored_subjects: int = Field(3, ge=3)
+
+    def stricter(self, other: "Limits") -> "Limits":
+        return Limits(**{name: max(value, getattr(other, name)) for name, value in self})
+
+
+class _Policy(Record):
+    device: str | None = Field(None, pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    threads: int | None = Field(None, ge=1, le=1024)
+    privacy: Limits = Limits()
+
+    @field_validator("device", mode="before")
+    @classmethod
+    def _any_case(cls, value: Any) -> Any:
+        return value.lower() if isinstance(value, str) else value
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls.parse(read_yaml(path), source=path)
+
+
+class SiteConfig(_Policy):
+    labels: LabelValues | None = None
+    source: str | None = None
+    centre: int | None = Field(None, ge=0)
+    max_subjects: int | None = Field(None, ge=1)
+    phantom: bool = False
+
+    def under(self, kit: "KitConfig") -> "SiteConfig":
+        """The kit knows the machine, so its device and threads win; of two limits the stricter does."""
+        return self.model_copy(
+            update={
+                "device": kit.device or self.device,
+                "threads": kit.threads or self.threads,
+                "privacy": self.privacy.stricter(kit.privacy),
+            }
+        )
+
+
+class KitConfig(_Policy):
+    state: Path
+    data: Path | None = None  # a server has none
+
+    @field_validator("state", "data")
+    @classmethod
+    def _absolute(cls, path: Path | None) -> Path | None:
+        if path and not path.is_absolute():
+            raise ValueError("give an absolute path.")
+        return path

@@ -1,0 +1,93 @@
+"""A cine DICOM export as one volume."""
+
+import warnings
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+from pydicom import dcmread
+
+from fedlv.data.dicom_images import find_images
+from fedlv.data.dicom_stacks import Stack, depth, short_axis_cine
+from fedlv.data.nifti import NiftiGrid
+from fedlv.data.volume import Volume, check_size, check_spacing, without_non_finite
+from fedlv.errors import UserError
+
+_LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
+
+
+@dataclass(frozen=True)
+class DicomCine:
+    """`volume` follows NIfTI's habit: its first in-plane axis runs along a DICOM row."""
+
+    volume: Volume
+    stack: Stack
+    slice_widths: np.ndarray  # the depth that each slice stands for, in units of the usual spacing
+
+    def grid(self) -> NiftiGrid:
+        first, last = self.stack[0][0], self.stack[-1][0]
+        between_slices, *pixel = self.volume.spacing
+        through = last.position - first.position
+        affine = np.eye(4)
+        affine[:3] = np.column_stack(
+            [
+                *(first.orientation.T * pixel).T,
+                through * between_slices / (through @ first.normal),
+                first.position,
+            ]
+        )
+        frames, slices, *plane = self.volume.voxels.shape
+        header = nib.Nifti1Header()
+        header.set_data_shape((*plane, slices, frames))
+        header.set_data_dtype(np.uint8)
+        header.set_sform(_LPS_TO_RAS @ affine, code="scanner")
+        header.set_zooms((*pixel, between_slices, 1))
+        header.set_xyzt_units("mm")
+        return NiftiGrid(header, slice_axis=2)
+
+
+def read_cine(source: Path) -> DicomCine:
+    try:
+        stack = short_axis_cine(find_images(source))
+        first = stack[0][0]
+        shape = (len(stack[0]), len(stack), *first.shape[::-1])
+        check_size(shape)
+        # Positions give the spacing; SliceThickness leaves out the gap between slices.
+        steps = np.diff([depth(cine, first.normal) for cine in stack])
+        usual = float(np.quantile(steps, 0.5, method="lower"))
+        spacing = (usual, first.pixel_spacing[1], first.pixel_spacing[0])
+        check_spacing(spacing, shape[1:])
+        voxels = without_non_finite(_read_pixels(stack, shape))
+    except UserError as error:
+        raise UserError(f"{source}: {error}") from None
+    widths = (np.append(usual, steps) + np.append(steps, usual)) / 2 / usual
+    return DicomCine(Volume(voxels, spacing), stack, widths)
+
+
+def _read_pixels(stack: Stack, shape: tuple[int, ...]) -> np.ndarray:
+    decode = lru_cache(maxsize=1)(_decode)
+    voxels = np.empty(shape, np.float32)
+    places = [(image, frame, number) for number, cine in enumerate(stack) for frame, image in enumerate(cine)]
+    for image, frame, number in sorted(places, key=lambda place: place[0].path):
+        check_size((int(image.header.get("NumberOfFrames") or 1), *image.shape))
+        pixels = (
+            decode(image.path).reshape(-1, *image.shape)[image.frame or 0].T * image.rescale[0]
+            + image.rescale[1]
+        )
+        voxels[frame, number] = (
+            -pixels if image.header.get("PhotometricInterpretation") == "MONOCHROME1" else pixels
+        )
+    return voxels
+
+
+def _decode(path: Path) -> np.ndarray:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return dcmread(path).pixel_array
+    except Exception as error:  # each decoder has its own errors
+        cause = str(error).partition("\n")[0]
+        raise UserError(
+            f"the pixels of {path.name} cannot be decoded ({cause}). Export the series again."
+        ) from None

@@ -1,0 +1,126 @@
+"""NIfTI files: true spacing, the slice axis, and masks written back on the same grid."""
+
+import gzip
+import logging
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+from nibabel.filebasedimages import ImageFileError
+from nibabel.spatialimages import HeaderDataError
+from nibabel.wrapstruct import WrapStructError
+
+from fedlv.data.volume import Spacing, Volume, check_size, check_spacing, without_non_finite
+from fedlv.errors import UserError
+from fedlv.files import write_bytes
+
+_SUFFIX = re.compile(r"\.nii(\.gz)?$", re.IGNORECASE)
+_MM_PER_UNIT_CODE = {1: 1000.0, 3: 0.001}  # metres and microns; anything else is taken as mm
+_GEOMETRY_FIELDS = (
+    *("pixdim", "xyzt_units", "qform_code", "sform_code", "srow_x", "srow_y", "srow_z"),
+    *("quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
+)
+_READ_ERRORS = (ImageFileError, HeaderDataError, WrapStructError, OSError, EOFError, ValueError, zlib.error)
+
+# nibabel prints header repairs, which would reach NVFlare's logs.
+logging.getLogger("nibabel.global").disabled = True
+
+
+def is_nifti(path: Path) -> bool:
+    return bool(_SUFFIX.search(path.name)) and not path.name.startswith("._")
+
+
+def nifti_stem(path: Path) -> str:
+    return _SUFFIX.sub("", path.name)
+
+
+@dataclass(frozen=True)
+class NiftiGrid:
+    """Where a file's voxels lie. `header` holds geometry only, never text that could name a patient."""
+
+    header: Any
+    slice_axis: int
+
+    def save_mask(self, mask: np.ndarray, path: Path) -> None:
+        """Write a (frames, slices, rows, columns) mask in the file's own axis order and geometry."""
+        stored = np.moveaxis(mask, (0, 1), (3, self.slice_axis)).reshape(self.header.get_data_shape())
+        kind = nib.Nifti2Image if isinstance(self.header, nib.Nifti2Header) else nib.Nifti1Image
+        image = kind(stored.astype(np.uint8), None, self.header)
+        write_bytes(path, gzip.compress(image.to_bytes(), compresslevel=3, mtime=0))
+
+
+class NiftiFile:
+    """A 3D or 4D file whose header has been checked. No voxel is read until asked for."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self._blamed():
+            self._image: Any = nib.load(path)
+            if not isinstance(self._image, nib.Nifti1Image):
+                raise UserError("this is not a NIfTI file. Give a .nii or .nii.gz file.")
+            shape = self._image.shape
+            check_size(shape)
+            if len(shape) < 3 or sum(size > 1 for size in shape[3:]) > 1:
+                raise UserError(f"expected a 3D stack or a 4D cine, not the shape {shape}.")
+            if self._image.get_data_dtype().kind not in "iuf":
+                raise UserError("the voxels are colour or complex values. Export the magnitude image.")
+            self.frames = int(np.prod(shape[3:]))
+            unit = _MM_PER_UNIT_CODE.get(int(self._image.header["xyzt_units"]) & 7, 1.0)
+            self.affine_mm: np.ndarray = self._image.affine[:3] * unit
+            zooms = _true_zooms(np.array(self._image.header.get_zooms()[:3], float) * unit, self.affine_mm)
+            self._slice_axis = max(range(3), key=lambda axis: (round(zooms[axis], 3), -shape[axis], axis))
+            axes = [self._slice_axis, *(axis for axis in range(3) if axis != self._slice_axis)]
+            self.shape = tuple(shape[axis] for axis in axes)
+            self.spacing: Spacing = (float(zooms[axes[0]]), float(zooms[axes[1]]), float(zooms[axes[2]]))
+            check_spacing(self.spacing, self.shape)
+
+    def read(self) -> Volume:
+        with self._blamed():
+            stored = np.asarray(self._image.dataobj, dtype=np.float32).reshape(*self._image.shape[:3], -1)
+            voxels = np.ascontiguousarray(np.moveaxis(stored, (3, self._slice_axis), (0, 1)))
+            return Volume(without_non_finite(voxels), self.spacing)
+
+    def grid(self) -> NiftiGrid:
+        header = type(self._image.header)()
+        header.set_data_shape(self._image.shape)
+        header.set_data_dtype(np.uint8)
+        for field in _GEOMETRY_FIELDS:
+            header[field] = self._image.header[field]
+        return NiftiGrid(header, self._slice_axis)
+
+    @contextmanager
+    def _blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except UserError as error:
+            raise UserError(f"{self.path}: {error}") from None
+        except FileNotFoundError:
+            raise UserError(f"{self.path}: no such file. Check the name.") from None
+        except _READ_ERRORS as error:
+            cause = str(error).partition("\n")[0]
+            raise UserError(
+                f"{self.path}: not readable as NIfTI ({cause}). Copy or export it again."
+            ) from None
+
+
+def _true_zooms(pixdim: np.ndarray, affine: np.ndarray) -> np.ndarray:
+    """A header states its spacing twice, and either may be a placeholder, as ACDC's 1 mm sform is."""
+    from_affine = np.linalg.norm(affine[:, :3], axis=0)
+    if np.allclose(from_affine, from_affine[0], rtol=1e-3):
+        return pixdim
+    if np.allclose(pixdim, 1):
+        return from_affine
+    # Shear lengthens the affine's columns but leaves the voxel's volume alone.
+    voxel_sizes = (abs(np.linalg.det(affine[:, :3])), from_affine.prod())
+    if not np.isclose(voxel_sizes, pixdim.prod(), rtol=0.05).any():
+        raise UserError(
+            f"the header gives two spacings: {np.round(pixdim, 4).tolist()} mm in pixdim and "
+            f"{np.round(from_affine, 4).tolist()} mm in its affine. Correct the wrong one."
+        )
+    return pixdim

@@ -1,0 +1,1 @@
+"""Everything that touches NVFlare: components, job staging and launching."""

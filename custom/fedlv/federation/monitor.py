@@ -1,0 +1,58 @@
+"""What the server shows while it works: progress.json, a line in its log, and TensorBoard curves."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from statistics import median
+
+from tensorboard.summary import Writer
+
+from fedlv.federation.progress import Progress
+from fedlv.federation.study import History, Round, StudyFolder
+from fedlv.files import write_json
+
+
+class Monitor:
+    def __init__(self, folder: StudyFolder, rounds: int, log: Callable[[str], None]) -> None:
+        self._folder, self._log = folder, log
+        self._progress = Progress(rounds=rounds)
+        self._writers: dict[str, Writer] = {}
+
+    def phase(self, phase: str, history: History) -> None:
+        done = len(history.rounds)
+        scores = [each.overall.lv.dice for each in history.rounds[-2:] if each.validation]
+        recent = [each.seconds for each in history.rounds[-5:]]
+        self._show(
+            phase=phase,
+            round=min(done + 1, self._progress.rounds) if phase == "train" else done,
+            dice=scores[-1] if scores else None,
+            seconds_left=median(recent) * (self._progress.rounds - done)
+            if recent and phase == "train"
+            else None,
+        )
+
+    def failed(self, reason: str) -> None:
+        with suppress(OSError):  # a full disk; the log still has the reason
+            self._show(phase="failed", reason=reason)
+
+    def curves(self, finished: Round) -> None:
+        """Sites' curves are written here, from their reports, so that no site needs a second channel."""
+        for site, loss in finished.losses.items():
+            self._writer(site).add_scalar("training/loss", loss, finished.number)
+        for site, scores in (finished.validation | {"all sites": finished.overall}).items():
+            for structure, mean in scores:
+                if mean.dice is not None:
+                    self._writer(site).add_scalar(f"validation/{structure}_dice", mean.dice, finished.number)
+
+    def close(self) -> None:
+        while self._writers:
+            self._writers.popitem()[1].close()
+
+    def _writer(self, name: str) -> Writer:
+        if name not in self._writers:
+            self._writers[name] = Writer(str(self._folder.server / "tensorboard" / name))
+        return self._writers[name]
+
+    def _show(self, **changes: object) -> None:
+        self._progress = self._progress.model_copy(update=changes)
+        self._log(str(self._progress))
+        write_json(self._folder.progress, self._progress.model_dump())

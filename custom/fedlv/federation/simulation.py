@@ -1,0 +1,109 @@
+"""Running a job in NVFlare's simulator, one client for each site folder."""
+
+import shutil
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from fedlv.data.checks import require_sound
+from fedlv.data.site import Site, open_site, site_folders
+from fedlv.data.splits import split_subjects
+from fedlv.errors import UserError
+from fedlv.federation.bundle import stage_job
+from fedlv.federation.cores import shared_machine_environment
+from fedlv.federation.guard import Guarded
+from fedlv.federation.places import OUT_VARIABLE, SITES_VARIABLE
+from fedlv.federation.progress import POLL_SECONDS, Progress, StudyFailed
+from fedlv.federation.study import Study, StudyFolder
+from fedlv.files import claim_folder, exclusive
+from fedlv.hospital.state import SiteState, enrol, require_enough_subjects
+from fedlv.settings import Settings
+
+_MAX_SITES = 100  # the simulator's own limit
+
+
+def open_federation(folder: Path, settings: Settings) -> tuple[dict[str, Site], Settings]:
+    """The sites in `folder` that `settings` asks for, with every problem in their data reported now."""
+    folders, settings = choose_sites(folder, settings)
+    sites = {name: open_site(path) for name, path in folders.items()}
+    require_sound(*sites.values())
+    for site in sites.values():
+        require_enough_subjects(site, split_subjects(site.scans, settings.split_seed))
+    return sites, settings
+
+
+def choose_sites(folder: Path, settings: Settings) -> tuple[dict[str, Path], Settings]:
+    folders = site_folders(folder)
+    if missing := [name for name in settings.sites if name not in folders]:
+        raise UserError(f"{folder / missing[0]}: no such folder. Correct the setting 'sites'.")
+    settings = settings.changed(sites=settings.sites or list(folders))
+    if len(settings.sites) > _MAX_SITES:
+        raise UserError(f"{folder}: {len(settings.sites)} sites, but the limit is {_MAX_SITES}.")
+    return {name: folders[name] for name in settings.sites}, settings
+
+
+def simulate(
+    sites: dict[str, Site], job: str, settings: Settings, out: Path, watch: Callable[[Progress], None]
+) -> None:
+    """Run or resume the study in `out`. `sites` and `settings` come from `open_federation`."""
+    federation = next(iter(sites.values())).folder.parent
+    data = [federation, *(folder for site in sites.values() for folder in (site.folder, site.source))]
+    claim_folder(out, "run", outside=data)
+    folder = StudyFolder(out.resolve())
+    with exclusive(out) as lock:
+        Study.resume(folder, settings)
+        for name, site in sites.items():
+            enrol(site, SiteState(out / "sites" / name), settings, checked=True)
+        if folder.results.exists():
+            return
+        folder.progress.unlink(missing_ok=True)
+        env = shared_machine_environment(settings)
+        env |= {SITES_VARIABLE: str(federation.resolve()), OUT_VARIABLE: str(folder.root)}
+        # The simulator wipes its workspace, and cannot cope with a space in the path.
+        with TemporaryDirectory(prefix="fedlv-") as scratch:
+            staged, workspace = Path(scratch, "job"), Path(scratch, "workspace")
+            stage_job(job, settings, staged)
+            command = [sys.executable, "-m", "nvflare.private.fed.app.simulator.simulator", str(staged)]
+            command += ["-w", str(workspace), "-c", ",".join(sites), "-t", str(len(sites))]
+            simulator = Guarded(
+                command, log=folder.root / "simulator.log", env=env | {"TMPDIR": scratch}, lock=lock
+            )
+            try:
+                _follow(simulator, folder, watch)
+            finally:
+                simulator.stop()
+                _keep_server_log(workspace / "server" / "log.txt", folder.server / "log.txt")
+
+
+def _follow(simulator: Guarded, folder: StudyFolder, watch: Callable[[Progress], None]) -> None:
+    """The simulator's exit status is no guide: it can be 0 after a failure, or never come."""
+    seen: set[str] = set()
+    while True:
+        alive = simulator.running
+        clients = {
+            line[line.index("--client") + 1] for line in simulator.command_lines() if "--client" in line
+        }
+        progress = Progress.read(folder.progress)
+        if progress.reason:
+            raise StudyFailed(progress.reason, sorted(folder.root.glob("sites/*/errors.log")))
+        watch(progress)
+        if folder.results.exists():
+            return
+        if not alive:
+            raise StudyFailed(f"The simulator stopped early; see {folder.root / 'simulator.log'}.")
+        if gone := seen - clients:
+            everyone = len(gone) > 1 and not clients
+            raise StudyFailed(
+                "The simulator died." if everyone else f"The process of {', '.join(sorted(gone))} died."
+            )
+        seen |= clients
+        time.sleep(POLL_SECONDS)
+
+
+def _keep_server_log(source: Path, target: Path) -> None:
+    if source.exists():
+        target.parent.mkdir(exist_ok=True)
+        with source.open("rb") as log, target.open("ab") as kept:
+            shutil.copyfileobj(log, kept)

@@ -1,0 +1,138 @@
+"""From a scan's own grid to the network's crop and back, and the grey levels of a crop."""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from fedlv.data.volume import CAVITY, Spacing
+from fedlv.histogram import BINS, histogram_of, intensity_range, matching_map, to_levels
+from fedlv.schema import Record
+
+Point = tuple[float, float]
+Box = tuple[slice, slice]
+
+
+def content_box(image: np.ndarray) -> Box:
+    """The rows and columns of a (..., rows, columns) image that are not a border of constant padding."""
+    planes = image.reshape(-1, *image.shape[-2:])
+    highest, lowest = planes.max(axis=0), planes.min(axis=0)
+    rows, columns = (np.flatnonzero(highest.max(axis=axis) > lowest.min(axis=axis)) for axis in (1, 0))
+    if not (rows.size and columns.size):
+        return slice(0, image.shape[-2]), slice(0, image.shape[-1])
+    return slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
+
+
+def cavity_centre(mask: np.ndarray) -> Point:
+    """The in-plane centroid of the cavity in a (slices, rows, columns) mask."""
+    _, rows, columns = np.nonzero(mask == CAVITY)
+    if not rows.size:
+        raise ValueError("an empty mask has no centre")
+    return float(rows.mean()), float(columns.mean())
+
+
+def _linear_weights(positions: np.ndarray, length: int, valid: slice, width: float) -> np.ndarray:
+    """The (positions, length) matrix that interpolates a line of samples; zero outside `valid`."""
+    weights = np.zeros((len(positions), length), np.float32)
+    distance = np.abs(positions[:, None] - np.arange(valid.start, valid.stop))
+    weights[:, valid] = np.clip(1 - distance / max(width, 1), 0, None)
+    weights[(positions < valid.start - 0.5) | (positions > valid.stop - 0.5)] = 0
+    return weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-6)
+
+
+@dataclass(frozen=True)
+class Window:
+    """A grid of `shape` laid over an image: `origin` and `step` are in the image's pixels."""
+
+    origin: Point
+    step: Point
+    shape: tuple[int, int]
+    content: Box
+
+    def _positions(self, axis: int) -> np.ndarray:
+        return self.origin[axis] + self.step[axis] * np.arange(self.shape[axis])
+
+    def inside(self, margin: int = 0) -> Box:
+        """The part of the window, less a margin, that lies over the image and so is not padding."""
+        rows, columns = (
+            slice(
+                max(margin, int(np.searchsorted(self._positions(axis), valid.start - 0.5))),
+                min(
+                    self.shape[axis] - margin,
+                    int(np.searchsorted(self._positions(axis), valid.stop - 0.5, "right")),
+                ),
+            )
+            for axis, valid in enumerate(self.content)
+        )
+        return rows, columns
+
+    def sample(self, image: np.ndarray) -> np.ndarray:
+        """Resample (..., rows, columns) onto the window, padding with zeros."""
+        rows, columns = (
+            _linear_weights(self._positions(axis), image.shape[axis - 2], self.content[axis], self.step[axis])
+            for axis in (0, 1)
+        )
+        return rows @ image.astype(np.float32, copy=False) @ columns.T
+
+    def restore(self, values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """The way back: resample (..., *self.shape) onto an image's (rows, columns), with zeros beyond."""
+        rows, columns = (
+            _linear_weights((np.arange(shape[axis]) - self.origin[axis]) / self.step[axis], size, valid, 1)
+            for axis, (size, valid) in enumerate(zip(self.shape, self.inside(), strict=True))
+        )
+        return rows @ values @ columns.T
+
+    def to_image(self, point: Point) -> Point:
+        return self.origin[0] + point[0] * self.step[0], self.origin[1] + point[1] * self.step[1]
+
+
+class Preprocessing(Record):
+    """Everything between a scan and the network's input. A model package stores it.
+
+    Every rule first scales the crop by its minimum and 99.5th percentile. `percentile` stops there,
+    `match_scan` then matches the crop to `histogram`, and `match_site` applies the one map that takes
+    `site_histogram` to `histogram`.
+    """
+
+    crop_size: int = Field(ge=32, le=256, multiple_of=16)
+    spacing_mm: float | None = Field(ge=0.5, le=4)
+    rule: Literal["percentile", "match_scan", "match_site"] = "percentile"
+    histogram: tuple[float, ...] | None = Field(None, min_length=BINS, max_length=BINS)
+    site_histogram: tuple[float, ...] | None = Field(None, min_length=BINS, max_length=BINS)
+
+    @model_validator(mode="after")
+    def _has_its_histograms(self) -> Self:
+        if (self.rule != "percentile" and not self.histogram) or (
+            self.rule == "match_site" and not self.site_histogram
+        ):
+            raise ValueError(f"the rule {self.rule} lacks its histogram.")
+        return self
+
+    def step(self, spacing: Spacing) -> Point:
+        return (self.spacing_mm / spacing[1], self.spacing_mm / spacing[2]) if self.spacing_mm else (1.0, 1.0)
+
+    def window(
+        self, centre: Point, spacing: Spacing, content: Box, shape: tuple[int, int] | None = None
+    ) -> Window:
+        """The crop around `centre`, or a window of another `shape` with the crop's pixel size."""
+        shape = shape or (self.crop_size, self.crop_size)
+        step = self.step(spacing)
+        row, column = (centre[axis] - step[axis] * (shape[axis] - 1) / 2 for axis in (0, 1))
+        origin = (row, column) if self.spacing_mm else (round(row), round(column))
+        return Window(origin, step, shape, content)
+
+    def levels(self, image: np.ndarray, window: Window) -> np.ndarray:
+        """Grey levels, uint8 (slices, *window.shape). The central crop sets the scale; padding stays black."""
+        sampled = window.sample(image)
+        inside = (..., *window.inside())
+        crop = (..., *window.inside(margin=(window.shape[0] - self.crop_size) // 2))
+        levels = np.zeros(sampled.shape, np.uint8)
+        levels[inside] = to_levels(sampled[inside], *intensity_range(sampled[crop]))
+        if self.rule != "percentile":
+            source = (
+                histogram_of(levels[crop]) if self.rule == "match_scan" else np.array(self.site_histogram)
+            )
+            levels[inside] = matching_map(source, np.array(self.histogram))[levels[inside]]
+            levels[np.ptp(image, axis=(1, 2)) == 0] = 0
+        return levels

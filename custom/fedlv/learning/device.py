@@ -1,0 +1,27 @@
+"""Where the network runs, and at what precision."""
+
+import re
+
+import torch
+
+from fedlv.errors import UserError
+
+
+def choose_device(wanted: str | None = None) -> torch.device:
+    if wanted in (None, "auto"):
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if not re.fullmatch(r"cpu|cuda(:\d{1,2})?", str(wanted)):
+        raise UserError(f"There is no device '{wanted}'. Choose auto, cpu, cuda or cuda:N.")
+    device = torch.device(str(wanted))
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise UserError(f"The device {wanted} is not available here. Set 'device' to auto or cpu.")
+    return device
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """bfloat16 where the hardware has it; emulating it would be slower than float32."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.autocast(device.type, torch.bfloat16, enabled=native)

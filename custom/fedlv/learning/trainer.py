@@ -1,0 +1,90 @@
+"""The one trainer that every method uses."""
+
+import math
+import zlib
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import torch
+
+from fedlv.learning.augment import random_views
+from fedlv.learning.cache import SliceCache
+from fedlv.learning.loss import segmentation_loss
+from fedlv.learning.network import build_network, logits_of
+from fedlv.settings import Settings
+
+_WARM_UP_SHARE = 0.03
+
+
+class Trainer:
+    """A network and its optimiser. `on_batch` runs before each batch, and may raise to stop."""
+
+    def __init__(
+        self, settings: Settings, device: torch.device, on_batch: Callable[[], None] = lambda: None
+    ) -> None:
+        self.settings = settings
+        self.on_batch = on_batch
+        self.network = build_network(settings.channels, seed=settings.seed).to(device)
+        self._parameters = list(self.network.parameters())
+        self._optimiser = torch.optim.Adam(self._parameters, betas=settings.betas, fused=True)
+
+    def train_epoch(
+        self, slices: SliceCache, *, epoch: int, epochs: int, peak_rate: float, stream: str
+    ) -> float:
+        """Make pass `epoch` (from 0) of `epochs`, and return its mean loss.
+
+        The seed, `stream` and `epoch` fix all randomness, so a resumed run repeats an unbroken one.
+        """
+        settings = self.settings
+        rng = np.random.default_rng([settings.seed, zlib.crc32(stream.encode()), epoch])
+        batches = np.array_split(rng.permutation(len(slices)), math.ceil(len(slices) / settings.batch_size))
+        anchor = (
+            [parameter.detach().clone() for parameter in self._parameters] if settings.proximal_mu else []
+        )
+        self.network.train()
+        losses = []
+        for number, rows in enumerate(batches):
+            self.on_batch()
+            images, targets = random_views(slices.load(rows), rng, augment=settings.augment)
+            known = torch.as_tensor(slices.has_myocardium[rows], device=images.device)
+            progress = (epoch + (number + 0.5) / len(batches)) / epochs
+            self._optimiser.param_groups[0]["lr"] = peak_rate * self._rate_factor(progress)
+            losses.append(self.step(images, targets, known, anchor))
+        return float(torch.stack(losses).mean())
+
+    def step(
+        self, images: torch.Tensor, targets: torch.Tensor, known: torch.Tensor, anchor: list[torch.Tensor]
+    ) -> torch.Tensor:
+        """One update. `anchor` holds the weights that FedProx pulls towards, or nothing."""
+        self._optimiser.zero_grad()
+        loss = segmentation_loss(logits_of(self.network, images), targets, known)
+        loss.backward()
+        for parameter, start in zip(self._parameters, anchor, strict=False):
+            assert parameter.grad is not None
+            parameter.grad.add_(parameter.detach() - start, alpha=self.settings.proximal_mu)
+        self._optimiser.step()
+        return loss.detach()
+
+    def _rate_factor(self, progress: float) -> float:
+        if self.settings.schedule == "constant":
+            return 1.0
+        return min(progress / _WARM_UP_SHARE, 1.0) * (1 + math.cos(math.pi * progress)) / 2
+
+    def optimiser_state(self) -> dict[str, np.ndarray]:
+        return {
+            f"{number}.{name}": np.array(tensor.cpu().numpy(), order="C")
+            for number, parameter in enumerate(self._parameters)
+            for name, tensor in self._optimiser.state.get(parameter, {}).items()
+        }
+
+    def set_optimiser_state(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """Restore `optimiser_state`; an empty mapping starts afresh."""
+        self._optimiser.state.clear()
+        for key, values in arrays.items():
+            number, name = key.split(".")
+            parameter = self._parameters[int(number)]
+            tensor = torch.tensor(values, device=parameter.device)
+            # Fused Adam pairs elements by memory position, so moments must share the parameter's layout.
+            self._optimiser.state[parameter][name] = (
+                tensor if name == "step" else torch.empty_like(parameter).copy_(tensor)
+            )

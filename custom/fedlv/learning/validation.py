@@ -1,0 +1,45 @@
+"""The quick score that chooses models: 3D Dice on the cached, label-centred validation crops."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import nn
+
+from fedlv.learning.cache import SliceCache
+from fedlv.learning.network import logits_of
+
+BATCH_SIZE = 16
+
+
+@dataclass(frozen=True)
+class CropDice:
+    subject: str
+    lv: float
+    myocardium: float | None
+
+
+@torch.inference_mode()
+def validate(
+    network: nn.Module, slices: SliceCache, on_batch: Callable[[], None] = lambda: None
+) -> list[CropDice]:
+    network.eval()
+    counts = []
+    for rows in slices.in_order(BATCH_SIZE):
+        on_batch()
+        planes = slices.load(rows)
+        logits = logits_of(network, planes[:, :1])
+        predicted, true = logits[:, 1:] >= logits.amax(dim=1, keepdim=True), planes[:, 1:] > 0.5
+        counts.append(
+            torch.stack([predicted & true, predicted, true], dim=1).sum(dim=(3, 4), dtype=torch.int32)
+        )
+    if not counts:
+        return []
+    starts = np.cumsum([0] + [scan["slices"] for scan in slices.scans[:-1]])
+    totals = np.add.reduceat(torch.cat(counts).cpu().numpy(), starts)
+    dice = 2 * totals[:, 0] / np.maximum(totals[:, 1] + totals[:, 2], 1)
+    return [
+        CropDice(scan["subject"], float(lv), float(myocardium) if scan["myocardium"] else None)
+        for scan, (lv, myocardium) in zip(slices.scans, dice, strict=True)
+    ]

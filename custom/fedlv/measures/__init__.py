@@ -1,0 +1,1 @@
+"""Numbers computed from masks: accuracy, volumes and quality flags."""

@@ -1,0 +1,48 @@
+"""Volumes by summing voxels, and the end-diastolic and end-systolic frames of a cine."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedlv.data.volume import Spacing
+
+MYOCARDIUM_G_PER_ML = 1.05
+# A heart cannot lose and regain this share of its volume within a frame or two.
+_FAILED_BELOW, _FAILED_ABOVE = 0.7, 1.35
+_MIN_FRAMES_FOR_NEIGHBOURS = 10
+
+
+def volume_ml(region: np.ndarray, spacing: Spacing, slice_widths: np.ndarray | float = 1) -> np.ndarray:
+    """Of a boolean (..., slices, rows, columns) mask. `slice_widths` weights slices that are unevenly spaced."""
+    return (np.count_nonzero(region, axis=(-2, -1)) * slice_widths).sum(axis=-1) * math.prod(spacing) / 1000
+
+
+def ejection_fraction(edv: float, esv: float) -> float:
+    return 100 * (edv - esv) / edv
+
+
+@dataclass(frozen=True)
+class Cycle:
+    ed_frame: int
+    es_frame: int
+
+
+def failed_frames(curve: np.ndarray) -> np.ndarray:
+    """Which frames of a volume curve are nearly empty, or far from those around them in the cycle."""
+    failed = curve <= 0.05 * np.median(curve[curve > 0]) if curve.any() else np.ones(len(curve), bool)
+    kept = curve[~failed]
+    if len(kept) >= _MIN_FRAMES_FOR_NEIGHBOURS:
+        usual = np.median([np.roll(kept, shift) for shift in range(-2, 3)], axis=0)
+        # A small, quick ventricle has a deep trough; measured against its whole volume the dip is slight.
+        large = np.abs(kept - usual) > 0.15 * np.median(kept)
+        failed[~failed] = large & ((kept < _FAILED_BELOW * usual) | (kept > _FAILED_ABOVE * usual))
+    return failed
+
+
+def find_cycle(curve: np.ndarray) -> Cycle | None:
+    """ED and ES are the fullest and emptiest frames that did not fail. None if too many did."""
+    usable = np.flatnonzero(~failed_frames(curve))
+    if len(usable) < max(2, 0.75 * len(curve)):
+        return None
+    return Cycle(int(usable[curve[usable].argmax()]), int(usable[curve[usable].argmin()]))

@@ -58,7 +58,12 @@ class Settings(Record):
         (16, 32, 64, 128), min_length=3, max_length=5, description="Width of each level of the network."
     )
     batch_size: int = Field(8, ge=2, le=256, description="Slices in a batch.")
-    learning_rate: float = Field(4e-3, gt=0, le=1, description="Adam's peak learning rate.")
+    optimiser: Literal["muon", "adam"] = Field(
+        "muon", description="`muon` for the hidden convolutions and Adam for the rest, or `adam` for all."
+    )
+    learning_rate: float = Field(
+        1e-2, gt=0, le=1, description="Adam's peak learning rate; Muon's is five times that."
+    )
     betas: tuple[Fraction, Fraction] = Field((0.9, 0.99), description="Adam's betas.")
     schedule: Literal["decay", "constant"] = Field(
         "decay", description="The learning rate warms up and then follows a `decay`, or is `constant`."

@@ -47,7 +47,7 @@ def _draw_overlays(site: Site, out: Path) -> int:
     for number, scan in enumerate(site.scans, 1):
         with suppress(UserError):  # already listed as a problem
             loaded = reader.read(scan)
-            strip = around_mask(loaded.image, loaded.mask, loaded.label.any(axis=0), loaded.spacing)
+            strip = around_mask(loaded.image, loaded.mask, loaded.label, loaded.spacing)
             name = re.sub(r"[^\w-]", "_", f"{number:04d}_{scan.subject}_{scan.phase}")[:60]
             write_bytes(out / f"{name}.png", overlay_sheet(scan.subject, {scan.phase: strip}))
             drawn += 1

@@ -171,7 +171,6 @@ def compare(
         str, typer.Option(help="Jobs, separated by commas. NAME:N runs one with N seeds.")
     ] = "all",
     seeds: Annotated[int, typer.Option(min=1, max=100, help="Seeds for each method.")] = 1,
-    passes: Annotated[int, typer.Option(min=2, help="Passes over the data, fine-tuning included.")] = 20,
     base: Annotated[
         str, typer.Option(help="The job whose network and training every method shares.")
     ] = "personalized",
@@ -180,10 +179,13 @@ def compare(
     ] = False,
     assignments: Assignments = None,
 ) -> None:
-    """Run the methods on the same splits and tabulate them. Simulation only."""
+    """Run the methods on the same splits and tabulate them. Simulation only.
+
+    The setting 'rounds' (here 20 by default) is each method's passes over the data, fine-tuning included.
+    """
     from fedlv.cli.comparing import compare_methods
 
-    compare_methods(sites, out, methods, seeds, passes, base, leave_one_out, assignments or [])
+    compare_methods(sites, out, methods, seeds, base, leave_one_out, assignments or [])
 
 
 @app.command()

@@ -50,7 +50,8 @@ class DicomCine:
 
 def read_cine(source: Path) -> DicomCine:
     try:
-        stack = short_axis_cine(find_images(source))
+        with warnings.catch_warnings(action="ignore"):  # anonymisers leave many invalid values
+            stack = short_axis_cine(find_images(source))
         first = stack[0][0]
         shape = (len(stack[0]), len(stack), *first.shape[::-1])
         check_size(shape)

@@ -1,6 +1,5 @@
 """The MR images in a DICOM export, one record each, whether a file holds one or many."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,16 +29,14 @@ class DicomImage:
     shape: tuple[int, int]
     moment: tuple[float, ...]  # ranks the images of one slice in time
     rescale: tuple[float, float]
+    series: str
     series_number: int
+    study: tuple[str, str]  # patient and date; some anonymisers give every series a study UID of its own
 
     @property
     def normal(self) -> np.ndarray:
         normal = np.cross(*self.orientation)
         return normal / np.linalg.norm(normal)
-
-    @property
-    def series(self) -> str:
-        return str(self.header.get("SeriesInstanceUID", ""))
 
 
 def find_images(source: Path) -> list[DicomImage]:
@@ -51,8 +48,7 @@ def find_images(source: Path) -> list[DicomImage]:
         if not path.is_file():
             continue
         try:
-            with warnings.catch_warnings(action="ignore"):  # anonymisers leave many invalid values
-                images = list(_images_in(path))
+            images = list(_images_in(path))
         except PermissionError:
             raise
         except Exception:  # pydicom fails in many ways on a stray file; a lost cine image is noticed later
@@ -114,5 +110,7 @@ def _describe(path: Path, header: Dataset, frame: int | None, groups: list[Datas
         shape=(int(header.Rows), int(header.Columns)),
         moment=tuple(float(part or 0) for part in moment),
         rescale=(float(slope or 1), float(intercept or 0)),
+        series=str(header.get("SeriesInstanceUID", "")),
+        study=(str(header.get("PatientID", "")), str(header.get("StudyDate", ""))),
         series_number=int(header.get("SeriesNumber") or 0),
     )

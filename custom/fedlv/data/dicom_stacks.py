@@ -31,7 +31,7 @@ def short_axis_cine(images: list[DicomImage]) -> Stack:
             f"no short-axis cine among {len(images)} MR images: that takes at least {MIN_SLICES} parallel slices "
             "with several frames each. Export the whole cine series."
         )
-    if len({_patient(stack[0][0]) for stack in stacks}) > 1:
+    if len({stack[0][0].study for stack in stacks}) > 1:
         raise UserError("holds cines of more than one patient or study date. Give each study its own folder.")
     *others, best = sorted(stacks, key=_merit)
     if others and _merit(others[-1]) == _merit(best):
@@ -58,10 +58,6 @@ def _merit(stack: Stack) -> tuple[bool, int]:
     return bool(abs(stack[0][0].normal @ _USUAL_LONG_AXIS) > _SHORT_AXIS_COSINE), len(stack)
 
 
-def _patient(image: DicomImage) -> tuple[str, ...]:
-    return tuple(str(image.header.get(keyword, "")) for keyword in ("PatientID", "StudyDate"))
-
-
 def _ambiguous(one: Stack, other: Stack) -> UserError:
     numbers = sorted(stack[0][0].series_number for stack in (one, other))
     return UserError(
@@ -85,7 +81,7 @@ def _same_geometry(one: DicomImage, other: DicomImage) -> bool:
         one.shape == other.shape
         and np.abs(one.orientation - other.orientation).max() < _SAME_DIRECTION
         and np.allclose(one.pixel_spacing, other.pixel_spacing, rtol=1e-3)
-        and _patient(one) == _patient(other)
+        and one.study == other.study
     )
 
 

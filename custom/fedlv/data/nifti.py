@@ -13,6 +13,7 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 from nibabel.filebasedimages import ImageFileError
+from nibabel.openers import ImageOpener
 from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
 
@@ -61,9 +62,7 @@ class NiftiFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         with self._blamed():
-            self._image: Any = nib.load(path)
-            if not isinstance(self._image, nib.Nifti1Image):
-                raise UserError("this is not a NIfTI file. Give a .nii or .nii.gz file.")
+            self._image = _open(path)
             shape = self._image.shape
             check_size(shape)
             if len(shape) < 3 or sum(size > 1 for size in shape[3:]) > 1:
@@ -107,6 +106,16 @@ class NiftiFile:
             raise UserError(
                 f"{self.path}: not readable as NIfTI ({cause}). Copy or export it again."
             ) from None
+
+
+def _open(path: Path) -> Any:
+    """`nib.load` would look for Scan.nii when given Scan.Nii."""
+    with ImageOpener(str(path)) as file:
+        start = file.read(nib.Nifti2Header.sizeof_hdr)
+    for kind in (nib.Nifti1Image, nib.Nifti2Image):
+        if is_nifti(path) and kind.header_class.may_contain_header(start):
+            return kind.from_file_map({"image": nib.FileHolder(str(path))}, mmap=False)
+    raise ValueError("not a .nii or .nii.gz file with a NIfTI header")
 
 
 def _true_zooms(pixdim: np.ndarray, affine: np.ndarray) -> np.ndarray:

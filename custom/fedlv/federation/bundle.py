@@ -25,11 +25,14 @@ def _definition(job: str) -> Path:
     return BUNDLE / "jobs" / job
 
 
-def job_settings(job: str, overrides: dict[str, Any] | None = None) -> Settings:
+def job_overrides(job: str) -> dict[str, Any]:
+    """The settings in which a job departs from the defaults."""
     (workflow,) = read_json(_definition(job) / _SERVER_CONFIG)["workflows"]
-    return Settings.parse(
-        {"study": job, **workflow["args"]["settings"], **(overrides or {})}, source="Settings"
-    )
+    return workflow["args"]["settings"]
+
+
+def job_settings(job: str, overrides: dict[str, Any] | None = None) -> Settings:
+    return Settings.parse({"study": job, **job_overrides(job), **(overrides or {})}, source="Settings")
 
 
 def stage_job(job: str, settings: Settings, folder: Path, *, with_code: bool = True) -> None:

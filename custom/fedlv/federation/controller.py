@@ -68,13 +68,13 @@ class PersonalizedFedAvg(Controller):
         rounds = self.study.history.rounds
         while len(rounds) < self._round_limit() and not self._converged():
             self.monitor.phase("train", self.study.history)
-            began, number = time.monotonic(), len(rounds) + 1
-            losses = {}
+            number = len(rounds) + 1
+            losses: dict[str, float] = {}
             if rounds and self.settings.workflow != "fedavg":
                 self._validate()
             for sites in self._turns(number):
                 losses |= self._train_at(sites, number)
-            rounds.append(Round(number=number, seconds=time.monotonic() - began, losses=losses))
+            rounds.append(Round(number=number, finished=time.time(), losses=losses))
             self.study.save(self.folder)
         if not rounds[-1].validation:
             self._validate()

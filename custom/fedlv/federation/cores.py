@@ -17,5 +17,8 @@ def shared_machine_environment(settings: Settings) -> dict[str, str]:
         "OMP_NUM_THREADS": str(thread_share(settings)),
         # Idle BLAS threads spin, and would starve the other sites.
         "OPENBLAS_NUM_THREADS": "1",
+        # Otherwise glibc hands each batch's tensors back to the system, and faults them in again.
+        "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
+        "MALLOC_TRIM_THRESHOLD_": str(256 * 2**20),
     }
     return defaults | dict(os.environ)

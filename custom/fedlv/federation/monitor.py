@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import pairwise
 from statistics import median
 
 from tensorboard.summary import Writer
@@ -20,7 +21,7 @@ class Monitor:
     def phase(self, phase: str, history: History) -> None:
         done = len(history.rounds)
         scores = [each.overall.lv.dice for each in history.rounds[-2:] if each.validation]
-        recent = [each.seconds for each in history.rounds[-5:]]
+        recent = [later.finished - earlier.finished for earlier, later in pairwise(history.rounds[-6:])]
         self._show(
             phase=phase,
             round=min(done + 1, self._progress.rounds) if phase == "train" else done,

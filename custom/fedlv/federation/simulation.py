@@ -44,13 +44,17 @@ def choose_sites(folder: Path, settings: Settings) -> tuple[dict[str, Path], Set
     return {name: folders[name] for name in settings.sites}, settings
 
 
+def data_folders(sites: dict[str, Site]) -> list[Path]:
+    """Where no output may go. A new folder beside the sites would be taken for one of them."""
+    return [folder for site in sites.values() for folder in (site.folder.parent, site.folder, site.source)]
+
+
 def simulate(
     sites: dict[str, Site], job: str, settings: Settings, out: Path, watch: Callable[[Progress], None]
 ) -> None:
     """Run or resume the study in `out`. `sites` and `settings` come from `open_federation`."""
     federation = next(iter(sites.values())).folder.parent
-    data = [federation, *(folder for site in sites.values() for folder in (site.folder, site.source))]
-    claim_folder(out, "run", outside=data)
+    claim_folder(out, "run", outside=data_folders(sites))
     folder = StudyFolder(out.resolve())
     with exclusive(out) as lock:
         Study.resume(folder, settings)

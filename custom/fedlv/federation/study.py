@@ -46,7 +46,7 @@ class StudyFolder:
 
 class Round(BaseModel):
     number: int
-    seconds: float
+    finished: float  # Unix time
     losses: dict[str, float]  # of the sites that took part
     validation: dict[str, DiceScores] = {}
 

@@ -1,7 +1,7 @@
 """Scoring models on a site's test scans. What is kept here is per patient, and never leaves the site."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict, fields
+from collections.abc import Iterable
+from dataclasses import asdict, fields, replace
 
 import numpy as np
 
@@ -19,19 +19,26 @@ _WORST_CASES = 3
 
 
 def evaluate(
-    models: Mapping[str, Segmenter], scans: Iterable[LabelledScan], state: SiteState, *, phantom: bool
+    personalized: Segmenter,
+    shared: Segmenter | None,
+    scans: Iterable[LabelledScan],
+    state: SiteState,
+    *,
+    phantom: bool,
 ) -> list[ScanScore]:
-    """Score each model on each scan, and keep slices of the personalised model's worst and best cases."""
+    """Score the site's model and the global one, and keep slices of the former's worst and best cases."""
     scores = []
     notable: list[tuple[ScanScore, np.ndarray]] = []
     for scan in scans:
-        for name, segmenter in models.items():
-            score, predicted = score_scan(name, segmenter, scan)
-            scores.append(score)
-            if name == "personalized":
-                notable.append((score, _review_slices(segmenter, scan, predicted)))
-                notable.sort(key=lambda case: case[0].lv_dice)
-                del notable[_WORST_CASES:-1]
+        score, predicted = score_scan("personalized", personalized, scan)
+        scores.append(score)
+        notable.append((score, _review_slices(personalized, scan, predicted)))
+        notable.sort(key=lambda case: case[0].lv_dice)
+        del notable[_WORST_CASES:-1]
+        if shared is personalized:
+            scores.append(replace(score, model="global"))
+        elif shared:
+            scores.append(score_scan("global", shared, scan)[0])
     with atomic_writer(state.slices) as file:
         np.savez_compressed(file, *(planes for _, planes in notable))
     rows = [asdict(score) for score in scores]
@@ -57,14 +64,14 @@ def score_scan(name: str, segmenter: Segmenter, scan: LabelledScan) -> tuple[Sca
             dice(oracle == label, reference),
         )
 
+    lv = measure(CAVITY)
     myocardium = measure(MYOCARDIUM) if scan.has_myocardium else (None, None, None)
     found_ml, reference_ml = (
         float(volume_ml(mask == CAVITY, scan.spacing)) for mask in (predicted, scan.mask)
     )
-    score = ScanScore(
-        name, scan.scan.subject, scan.scan.phase, *measure(CAVITY), *myocardium, found_ml, reference_ml
-    )
-    return score, predicted
+    return ScanScore(
+        name, scan.scan.subject, scan.scan.phase, *lv, *myocardium, found_ml, reference_ml
+    ), predicted
 
 
 def _review_slices(segmenter: Segmenter, scan: LabelledScan, predicted: np.ndarray) -> np.ndarray:

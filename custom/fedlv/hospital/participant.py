@@ -27,7 +27,7 @@ from fedlv.learning.network import get_weights, local_layer_names, set_weights
 from fedlv.learning.package import Model
 from fedlv.learning.trainer import Trainer
 from fedlv.learning.validation import CropDice, validate
-from fedlv.measures.scores import DiceScores, mean_dice, summarise
+from fedlv.measures.scores import DiceScores, ModelScores, mean_dice, summarise
 from fedlv.settings import Settings
 
 
@@ -69,7 +69,7 @@ class Participant:
         settings = self._settings
         memory = self._resume(weights, previous)
         validation = self._validate_round(memory) if validate else None
-        self._trainer.set_optimiser_state(memory.optimiser)
+        self._trainer.optimiser.set_state(memory.optimiser)
         slices = (
             SliceCache([*map(training_cache, pooled)], self._device)
             if pooled
@@ -79,7 +79,7 @@ class Participant:
         epochs = range(settings.rounds) if settings.workflow == "incremental" else [number - 1]
         loss = self._run_epochs(slices, epochs, settings.rounds, settings.learning_rate, self._name)
         shared, memory.local_layers = self._split(get_weights(self._network))
-        memory.optimiser = self._trainer.optimiser_state()
+        memory.optimiser = self._trainer.optimiser.state()
         memory.save(self._state.checkpoints, number, previous=previous)
         steps = len(epochs) * math.ceil(len(slices) / settings.batch_size)
         report = TrainingReport(slices=len(slices), steps=steps, loss=loss, validation=validation)
@@ -97,12 +97,14 @@ class Participant:
             set_weights(self._network, memory.best)
         start, before = get_weights(self._network), self._dice(own=has_local_layers)
         if epochs := settings.fine_tune_epochs:
-            self._trainer.set_optimiser_state({})
+            self._trainer.optimiser.set_state({})
             slices = self.data.training_slices()
             self._run_epochs(
                 slices, range(epochs), epochs, settings.fine_tune_rate, f"{self._name}/fine-tuning"
             )
-        tuned = get_weights(self._network)
+        # Halfway back to the start keeps what the other sites taught, and validates better.
+        tuned = {name: (start[name] + values) / 2 for name, values in get_weights(self._network).items()}
+        set_weights(self._network, tuned)
         after = self._dice(own=True)
         gained = (_summary(after, 1).merit or 0) > (_summary(before, 1).merit or 0)
         if settings.local_layers in ("top", "all"):
@@ -125,19 +127,22 @@ class Participant:
 
     def test(self, weights: Weights, *, myocardium: bool) -> EvaluationReport:
         """Score the global model, if there is one, and this site's package, just as `predict` would run them."""
-        models = {"personalized": Model.load(self._state.model)}
+        own = Model.load(self._state.model)
+        personalized, shared = Segmenter(own, self._device), None
         if not self._local_names:
             rule = self.data.preprocessing(own=False)
-            models["global"] = Model.trained_with(self._settings, weights, rule, myocardium=myocardium)
-        segmenters = {name: Segmenter(model, self._device) for name, model in models.items()}
-        scores = evaluate(
-            segmenters, self.data.scans("test"), self._state, phantom=self.data.histogram().phantom
+            model = Model.trained_with(self._settings, weights, rule, myocardium=myocardium)
+            unchanged = rule == own.description.preprocessing and model.checksum() == own.checksum()
+            shared = personalized if unchanged else Segmenter(model, self._device)
+        phantom = self.data.histogram().phantom
+        scores = evaluate(personalized, shared, self.data.scans("test"), self._state, phantom=phantom)
+
+        def means(name: str) -> ModelScores:
+            return summarise([score for score in scores if score.model == name], self._min_scored)
+
+        return EvaluationReport(
+            global_model=means("global") if shared else None, personalized=means("personalized")
         )
-        means = {
-            name: summarise([each for each in scores if each.model == name], self._min_scored)
-            for name in models
-        }
-        return EvaluationReport(global_model=means.get("global"), personalized=means["personalized"])
 
     def _resume(self, weights: Weights, previous: int) -> Memory:
         memory = Memory.after_round(self._state.checkpoints, previous)

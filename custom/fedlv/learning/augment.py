@@ -1,5 +1,7 @@
 """Random views of a whole batch, made on the training device."""
 
+from functools import cache
+
 import numpy as np
 import torch
 from torch.nn import functional
@@ -10,6 +12,8 @@ ZOOM = 0.22
 NEAR = 0.12
 GAMMA = 0.35
 GAIN = 0.25
+FAR_GAIN = 0.9
+OFFSET = 0.04
 NOISE = 0.04
 SHADE = 0.0
 ROT = np.pi
@@ -24,8 +28,9 @@ def random_views(
     def on_device(values: np.ndarray) -> torch.Tensor:
         return torch.as_tensor(values, dtype=torch.float32, device=windows.device)
 
-    placements = on_device(_placements(count, size, rng, augment))
-    grid = functional.affine_grid(placements, [count, 1, size, size], align_corners=False)
+    far = rng.random(count) < FAR_SHARE
+    placements = on_device(_placements(far, size, rng, augment))
+    grid = (placements @ _pixel_centres(size, windows.device)).view(count, 2, size, size).permute(0, 2, 3, 1)
     views = functional.grid_sample(windows, grid, align_corners=False)
     images, targets = views[:, :1], views[:, 1:]
     if augment:
@@ -33,8 +38,8 @@ def random_views(
             on_device(values).view(count, 1, 1, 1)
             for values in (
                 np.exp(rng.uniform(-GAMMA, GAMMA, count)),
-                np.exp(rng.uniform(-GAIN, GAIN, count)),
-                rng.uniform(-0.04, 0.04, count),
+                np.exp(rng.uniform(-GAIN, np.where(far, FAR_GAIN, GAIN))),
+                rng.uniform(-OFFSET, OFFSET, count),
                 rng.uniform(-NOISE, NOISE, count).clip(0),
             )
         )
@@ -42,15 +47,26 @@ def random_views(
             gain = gain * functional.interpolate(
                 on_device(np.exp(rng.normal(0, SHADE, (count, 1, 4, 4)))), size=size, mode="bilinear"
             )
-        grain = on_device(rng.standard_normal((count, 1, size, size), dtype=np.float32))
+        generator = torch.Generator(windows.device).manual_seed(int(rng.integers(2**62)))
+        grain = torch.randn(images.shape, generator=generator, device=windows.device)
         images = (images.clamp_min(1e-4) ** gamma * gain + offset + noise * grain).clamp_(0, 1)
     return images, targets
 
 
-def _placements(count: int, size: int, rng: np.random.Generator, augment: bool) -> np.ndarray:
+@cache
+def _pixel_centres(size: int, device: torch.device) -> torch.Tensor:
+    """Homogeneous coordinates (3, size * size). Torch's affine_grid builds these again for every batch."""
+    line = (2 * torch.arange(size, device=device) + 1) / size - 1
+    rows, columns = torch.meshgrid(line, line, indexing="ij")
+    return torch.stack([columns, rows, torch.ones_like(rows)]).view(3, -1)
+
+
+def _placements(far: np.ndarray, size: int, rng: np.random.Generator, augment: bool) -> np.ndarray:
     """Affine maps (count, 2, 3) from a crop into its window, both spanning -1 to 1."""
-    far = rng.random((count, 1)) < FAR_SHARE
-    shift = rng.uniform(-1, 1, (count, 2)) * np.where(far, 1.4, NEAR if augment else 0)
+    count = len(far)
+    heading = rng.uniform(0, 2 * np.pi, count)
+    away = rng.uniform(0.5, 1.7, (count, 1)) * np.stack([np.cos(heading), np.sin(heading)], axis=1)
+    shift = np.where(far[:, None], away, rng.uniform(-NEAR, NEAR, (count, 2)) * augment)
     linear = np.tile(np.eye(2), (count, 1, 1))
     if augment:
         angle = rng.uniform(-ROT, ROT, count) + rng.integers(4, size=count) * np.pi / 2

@@ -37,9 +37,15 @@ class PackedUNet(nn.Module):
             norm_name="batch",
             act_name=("relu", {"inplace": True}),
         )
+        # Start by answering "background", which saves the first dozens of steps.
+        output = self.unet.output_block.conv.conv
+        output.weight.data *= 0.3
+        output.bias.data[_PACK**2 :] = -2.5
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        packed = functional.pixel_unshuffle(images, _PACK).contiguous(memory_format=torch.channels_last)
+        packed = functional.pixel_unshuffle(images * 4 - 1.5, _PACK).contiguous(
+            memory_format=torch.channels_last
+        )
         return functional.pixel_shuffle(self.unet(packed), _PACK)
 
 
@@ -53,7 +59,7 @@ def build_network(channels: Sequence[int], *, seed: int = 0) -> nn.Module:
 def logits_of(network: nn.Module, images: torch.Tensor) -> torch.Tensor:
     """From (batch, 1, rows, columns) in [0, 1] to float32 (batch, 3, rows, columns)."""
     with mixed_precision(images.device):
-        return network(images * 4 - 1.5).float().contiguous()
+        return network(images).float().contiguous()
 
 
 def _tensors(network: nn.Module) -> dict[str, torch.Tensor]:

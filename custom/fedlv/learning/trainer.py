@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -11,9 +11,15 @@ from fedlv.learning.augment import random_views
 from fedlv.learning.cache import SliceCache
 from fedlv.learning.loss import segmentation_loss
 from fedlv.learning.network import build_network, logits_of
+from fedlv.learning.optimiser import Optimiser
 from fedlv.settings import Settings
 
 _WARM_UP_SHARE = 0.03
+
+
+def batches_of(slices: int, batch_size: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """Shuffled and nearly equal, so that no small last batch skews the batch-norm statistics."""
+    return np.array_split(rng.permutation(slices), math.ceil(slices / batch_size))
 
 
 class Trainer:
@@ -26,7 +32,7 @@ class Trainer:
         self.on_batch = on_batch
         self.network = build_network(settings.channels, seed=settings.seed).to(device)
         self._parameters = list(self.network.parameters())
-        self._optimiser = torch.optim.Adam(self._parameters, betas=settings.betas, fused=True)
+        self.optimiser = Optimiser(self._parameters, settings)
 
     def train_epoch(
         self, slices: SliceCache, *, epoch: int, epochs: int, peak_rate: float, stream: str
@@ -37,7 +43,7 @@ class Trainer:
         """
         settings = self.settings
         rng = np.random.default_rng([settings.seed, zlib.crc32(stream.encode()), epoch])
-        batches = np.array_split(rng.permutation(len(slices)), math.ceil(len(slices) / settings.batch_size))
+        batches = batches_of(len(slices), settings.batch_size, rng)
         anchor = (
             [parameter.detach().clone() for parameter in self._parameters] if settings.proximal_mu else []
         )
@@ -48,43 +54,27 @@ class Trainer:
             images, targets = random_views(slices.load(rows), rng, augment=settings.augment)
             known = torch.as_tensor(slices.has_myocardium[rows], device=images.device)
             progress = (epoch + (number + 0.5) / len(batches)) / epochs
-            self._optimiser.param_groups[0]["lr"] = peak_rate * self._rate_factor(progress)
-            losses.append(self.step(images, targets, known, anchor))
+            losses.append(self.step(images, targets, known, peak_rate * self._rate_factor(progress), anchor))
         return float(torch.stack(losses).mean())
 
     def step(
-        self, images: torch.Tensor, targets: torch.Tensor, known: torch.Tensor, anchor: list[torch.Tensor]
+        self,
+        images: torch.Tensor,
+        targets: torch.Tensor,
+        known: torch.Tensor,
+        rate: float,
+        anchor: Sequence[torch.Tensor] = (),
     ) -> torch.Tensor:
         """One update. `anchor` holds the weights that FedProx pulls towards, or nothing."""
-        self._optimiser.zero_grad()
         loss = segmentation_loss(logits_of(self.network, images), targets, known)
         loss.backward()
         for parameter, start in zip(self._parameters, anchor, strict=False):
             assert parameter.grad is not None
             parameter.grad.add_(parameter.detach() - start, alpha=self.settings.proximal_mu)
-        self._optimiser.step()
+        self.optimiser.step(rate)
         return loss.detach()
 
     def _rate_factor(self, progress: float) -> float:
         if self.settings.schedule == "constant":
             return 1.0
         return min(progress / _WARM_UP_SHARE, 1.0) * (1 + math.cos(math.pi * progress)) / 2
-
-    def optimiser_state(self) -> dict[str, np.ndarray]:
-        return {
-            f"{number}.{name}": np.array(tensor.cpu().numpy(), order="C")
-            for number, parameter in enumerate(self._parameters)
-            for name, tensor in self._optimiser.state.get(parameter, {}).items()
-        }
-
-    def set_optimiser_state(self, arrays: Mapping[str, np.ndarray]) -> None:
-        """Restore `optimiser_state`; an empty mapping starts afresh."""
-        self._optimiser.state.clear()
-        for key, values in arrays.items():
-            number, name = key.split(".")
-            parameter = self._parameters[int(number)]
-            tensor = torch.tensor(values, device=parameter.device)
-            # Fused Adam pairs elements by memory position, so moments must share the parameter's layout.
-            self._optimiser.state[parameter][name] = (
-                tensor if name == "step" else torch.empty_like(parameter).copy_(tensor)
-            )

@@ -81,9 +81,8 @@ def _write_files(prediction: Prediction, files: dict[str, Path]) -> None:
     if prediction.dicom:
         for phase, frame in frames.items():
             write_seg(prediction.dicom, mask[frame], frame, phase, files[phase])
-    extent = mask.any(axis=(0, 1))
     strips = {
-        name: around_mask(volume.voxels[frame], mask[frame], extent, volume.spacing)
+        name: around_mask(volume.voxels[frame], mask[frame], mask, volume.spacing)
         for name, frame in (frames or {"": 0}).items()
     }
     curve = prediction.curve if len(mask) > 1 else None

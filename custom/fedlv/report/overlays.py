@@ -16,12 +16,12 @@ Strip = tuple[np.ndarray, np.ndarray | None]  # a stack of slices, and its mask 
 
 
 def around_mask(image: np.ndarray, mask: np.ndarray, extent: np.ndarray, spacing: Spacing) -> Strip:
-    """Cut a stack down to the surroundings of `extent`, a boolean (rows, columns), if that holds anything."""
+    """Cut a stack down to the surroundings of whatever `extent`, (..., rows, columns), holds."""
     if not extent.any():
         return image, mask
     rows, columns = (
         slice(max(0, filled.min() - round(_MARGIN_MM / size)), filled.max() + round(_MARGIN_MM / size))
-        for filled, size in zip(np.nonzero(extent), spacing[1:], strict=True)
+        for filled, size in zip(np.nonzero(extent)[-2:], spacing[1:], strict=True)
     )
     return image[:, rows, columns], mask[:, rows, columns]
 

@@ -1,0 +1,122 @@
+"""A site's script as a competent MONAI user writes one for NVFlare's Client API.
+
+Network, crop, batch, loss, optimiser, augmentations and validation are fedlv's; the plumbing is stock.
+"""
+
+import json
+import math
+import os
+import time
+from pathlib import Path
+
+import nvflare.client as flare
+import torch
+from monai import transforms as mt
+from monai.data import CacheDataset, DataLoader
+from monai.metrics import DiceMetric
+from monai.networks.utils import one_hot
+
+from fedlv.data.site import open_site
+from fedlv.data.splits import split_subjects
+from fedlv.learning import augment
+from fedlv.learning.crops import cavity_centre, content_box
+from fedlv.learning.loss import segmentation_loss
+from fedlv.learning.network import PackedUNet
+from fedlv.learning.optimiser import Optimiser
+from fedlv.learning.package import preprocessing_for
+from fedlv.settings import Settings
+
+SETTINGS = Settings(matching="none")
+KEYS = ["image", "label"]
+
+
+def cropped_scans(site, subset, size):
+    """Reading happens once, before the timed rounds, so it borrows fedlv's readers."""
+    subjects = split_subjects(site.scans, SETTINGS.split_seed)[subset]
+    preprocessing = preprocessing_for(SETTINGS, None)
+    for scan in site.reader().each(scan for scan in site.scans if scan.subject in subjects):
+        window = preprocessing.window(
+            cavity_centre(scan.mask), scan.spacing, content_box(scan.image), (size, size)
+        )
+        image = torch.tensor(preprocessing.levels(scan.image, window))[:, None] / 255
+        label = torch.stack([torch.tensor(window.sample(scan.mask == value)) for value in (1, 2)], dim=1)
+        yield {"image": image, "label": label, "known": scan.has_myocardium}
+
+
+def training_loader(site):
+    size = SETTINGS.crop_size
+
+    def affine(shift):
+        return mt.RandAffined(
+            KEYS,
+            spatial_size=(size, size),
+            prob=1,
+            rotate_range=math.pi,
+            scale_range=(augment.ZOOM,) * 2,
+            translate_range=(shift * size / 2,) * 2,
+            padding_mode="zeros",
+            cache_grid=True,
+        )
+
+    transform = mt.Compose(
+        [
+            mt.EnsureTyped(KEYS, track_meta=False),
+            mt.OneOf([affine(augment.NEAR), affine(1.2)], [1 - augment.FAR_SHARE, augment.FAR_SHARE]),
+            mt.RandFlipd(KEYS, prob=0.5, spatial_axis=0),
+            mt.RandAdjustContrastd(
+                "image", prob=1, gamma=(math.exp(-augment.GAMMA), math.exp(augment.GAMMA))
+            ),
+            mt.RandScaleIntensityd("image", augment.GAIN, prob=1),
+            mt.RandShiftIntensityd("image", augment.OFFSET, prob=1),
+            mt.RandGaussianNoised("image", prob=0.5, std=augment.NOISE),
+        ]
+    )
+    slices = [
+        {"image": image, "label": label, "known": scan["known"]}
+        for scan in cropped_scans(site, "train", augment.CONTEXT * size)
+        for image, label in zip(scan["image"], scan["label"], strict=True)
+    ]
+    dataset = CacheDataset(slices, transform, progress=False, copy_cache=False)
+    return DataLoader(dataset, batch_size=SETTINGS.batch_size, shuffle=True)
+
+
+@torch.inference_mode()
+def validate(network, scans):
+    network.eval()
+    metric = DiceMetric()
+    for scan in scans:
+        predicted = one_hot(network(scan["image"]).argmax(dim=1, keepdim=True), 3)[:, 1:]
+        metric(predicted.movedim(0, -1)[None], (scan["label"] > 0.5).movedim(0, -1)[None])
+    return float(metric.aggregate("mean_batch")[0])
+
+
+def main():
+    flare.init()
+    name = flare.get_site_name()
+    site = open_site(Path(os.environ["FEDLV_SITES"], name))
+    loader, validation = training_loader(site), list(cropped_scans(site, "validation", SETTINGS.crop_size))
+    network = PackedUNet(SETTINGS.channels).to(memory_format=torch.channels_last)
+    optimiser = Optimiser(list(network.parameters()), SETTINGS)
+    while flare.is_running():
+        model = flare.receive()
+        received = time.time()
+        network.load_state_dict(model.params)
+        dice = validate(network, validation)
+        with Path(os.environ["ROUND_LOG"]).open("a") as log:
+            print(
+                json.dumps(
+                    {"round": model.current_round, "time": received, "dice": dice, "scans": len(validation)}
+                ),
+                file=log,
+            )
+        network.train()
+        rate = SETTINGS.learning_rate * (1 + math.cos(math.pi * model.current_round / model.total_rounds)) / 2
+        for batch in loader:
+            segmentation_loss(network(batch["image"]), batch["label"], batch["known"]).backward()
+            optimiser.step(rate)
+        meta = {"NUM_STEPS_CURRENT_ROUND": len(loader)}
+        flare.send(flare.FLModel(params=network.state_dict(), metrics={"dice": dice}, meta=meta))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,47 @@
+import shutil
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+from fedlv.data.phantoms import Scanner, beating_heart, write_federation
+from support import TINY, fedlv, sets
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def federation(tmp_path_factory):
+    """Two phantom sites. Read only."""
+    folder = tmp_path_factory.mktemp("federation") / "sites"
+    write_federation(folder, sites=2, subjects=12)
+    return folder
+
+
+@pytest.fixture
+def site(federation, tmp_path):
+    """A site to spoil."""
+    return shutil.copytree(federation / "site-1", tmp_path / "site")
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """A run whose models really segment phantoms. Its path has a space, which NVFlare itself cannot take."""
+    out = tmp_path_factory.mktemp("demo") / "the demo"
+    fedlv("demo", "--out", out, "--set", "rounds=10")
+    return out
+
+
+@pytest.fixture(scope="session")
+def unbroken(federation, tmp_path_factory):
+    """The tiny study, run in the simulator with nothing going wrong."""
+    out = tmp_path_factory.mktemp("unbroken") / "run"
+    fedlv("run", federation, "--out", out, *sets(TINY))
+    return out
+
+
+@pytest.fixture(scope="session")
+def heart():
+    """A cine of 10 frames with its mask. ED is frame 0 and ES frame 4."""
+    return beating_heart(Scanner(), [99, 1], np.arange(10) / 10)

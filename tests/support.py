@@ -1,0 +1,96 @@
+"""Running the real command, and reading what it wrote."""
+
+import csv
+import json
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+import psutil
+
+ROOT = Path(__file__).parent.parent
+FEDLV = [sys.executable, "-m", "fedlv"]
+# Too small to learn much, and so quick. For tests of everything but accuracy.
+TINY = {"rounds": 4, "fine_tune_epochs": 1, "crop_size": 32, "spacing_mm": 4, "channels": "8,16,16"}
+
+
+def sets(settings):
+    return [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
+
+
+def fedlv(*arguments, succeeds=True, **options):
+    done = subprocess.run(
+        [*FEDLV, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options
+    )
+    output = done.stdout + done.stderr
+    assert "Traceback" not in output, output
+    assert (done.returncode == 0) == succeeds, output
+    return output
+
+
+@contextmanager
+def in_background(*arguments):
+    process = subprocess.Popen(
+        [*FEDLV, *map(str, arguments)], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+    try:
+        yield process
+    finally:
+        process.terminate()
+        process.wait(60)
+
+
+def wait_until(condition, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+    return result
+
+
+def descendants(pid, *words):
+    """The processes below `pid` whose command line holds every one of `words`."""
+    found = []
+    for process in psutil.Process(pid).children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            line = " ".join(process.cmdline()) + " "
+            if "fedlv.federation.guard" not in line and all(word in line for word in words):
+                found.append(process)
+    return found
+
+
+def load_json(path):
+    return json.loads(Path(path).read_text())
+
+
+def load_csv(path):
+    with Path(path).open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def weights_of(run):
+    """Every package's weights, byte for byte, by its place in the run's folder."""
+    paths = [*run.glob("global/model.safetensors"), *run.glob("sites/*/model/model.safetensors")]
+    assert paths
+    return {str(path.relative_to(run)): path.read_bytes() for path in paths}
+
+
+def files_holding(folder, text):
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    assert files
+    return [path for path in files if text.lower().encode() in path.read_bytes().lower()]
+
+
+def voxels(path):
+    return np.asarray(nib.load(path).dataobj)
+
+
+def rewrite(path, change=lambda array: array, affine=None, target=None):
+    image = nib.load(path)
+    changed = nib.Nifti1Image(change(voxels(path)), image.affine if affine is None else affine)
+    nib.save(changed, target or path)
+    return target or path

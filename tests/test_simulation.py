@@ -1,0 +1,201 @@
+"""Whole studies in NVFlare's simulator."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from fedlv.checkpoint import load_checkpoint
+from fedlv.federation.bundle import job_names, job_settings
+from fedlv.learning.package import Model
+from support import TINY, fedlv, load_csv, load_json, sets, weights_of
+
+
+def stock_simulator(sites, job, workspace, clients):
+    command = [
+        sys.executable,
+        "-m",
+        "nvflare.cli",
+        "simulator",
+        job,
+        "-w",
+        workspace,
+        "-c",
+        clients,
+        "-t",
+        "2",
+    ]
+    env = os.environ | {"FEDLV_SITES": str(sites), "HOME": str(workspace.parent)}
+    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=400)
+
+
+def test_the_demo_learns_and_leaves_what_the_contract_names(demo):
+    results = load_json(demo / "results.json")
+    assert results["phantom"]
+    assert results["resumed_from_round"] == 0
+    assert results["overall"]["personalized"]["lv"]["dice"] >= 0.85
+    assert results["overall"]["global"]["lv"]["scans"] == 18
+    assert results["sites"]["site-3"]["global"]["myocardium"]["dice"] is None
+    assert all(each["sites"] == ["site-1", "site-2", "site-3"] for each in results["rounds"])
+    assert len(weights_of(demo)) == 4
+    kinds = [row["kind"] for row in load_csv(demo / "sites/site-1/ledger.csv")]
+    assert kinds == ["histogram", "match", *["weights"] * 10, "validate", "fine_tune", "test"]
+    curves = EventAccumulator(str(demo / "server/tensorboard/site-2")).Reload()
+    assert [event.step for event in curves.Tensors("validation/lv_dice")] == list(range(1, 11))
+
+
+def test_the_global_model_is_the_best_on_validation(demo):
+    results = load_json(demo / "results.json")
+    merits = [
+        each["overall"]["lv"]["dice"] + each["overall"]["myocardium"]["dice"] for each in results["rounds"]
+    ]
+    assert results["best_round"] == 1 + np.argmax(merits)
+    best = load_checkpoint(demo / "server/checkpoint.safetensors")[0]["best"]
+    assert all(
+        np.array_equal(best[name], values) for name, values in Model.load(demo / "global").weights.items()
+    )
+
+
+def test_matching_brings_each_site_nearer_the_global_histogram(demo):
+    histograms = load_json(demo / "results.json")["histograms"]
+    for site in histograms["before"]:
+        before, after = (
+            np.abs(np.cumsum(histograms[when][site]) - np.cumsum(histograms["global"])).mean()
+            for when in ("before", "after")
+        )
+        assert after < before / 2
+
+
+def test_a_built_job_runs_under_the_stock_simulator(federation, unbroken, tmp_path):
+    fedlv("build", "personalized", "--out", tmp_path / "job", *sets(TINY))
+    assert sorted(path.name for path in (tmp_path / "job").glob("[!.]*")) == ["app", "meta.json"]
+    done = stock_simulator(federation, tmp_path / "job", tmp_path / "workspace", "site-1,site-2")
+    assert done.returncode == 0, done.stdout
+    assert weights_of(tmp_path / "workspace") == weights_of(unbroken)
+    assert (
+        load_json(tmp_path / "workspace/results.json")["overall"]
+        == load_json(unbroken / "results.json")["overall"]
+    )
+
+
+def test_a_quorum_goes_on_without_a_site_that_refuses_and_filters_spare_the_histogram(
+    federation, unbroken, tmp_path
+):
+    sites = shutil.copytree(federation, tmp_path / "sites")
+    (sites / "site-2/site.yaml").write_text("max_subjects: 8")
+    (sites / "site-1/site.yaml").write_text("privacy: {min_scored_subjects: 4}")
+    fedlv("build", "personalized", "--out", tmp_path / "job", *sets(TINY | {"quorum": 1}))
+    config = load_json(tmp_path / "job/app/config/config_fed_client.json")
+    clip = {
+        "path": "nvflare.app_common.filters.percentile_privacy.PercentilePrivacy",
+        "args": {"gamma": 1e-9},
+    }
+    config["task_result_filters"] = [{"tasks": config["executors"][0]["tasks"], "filters": [clip]}]
+    (tmp_path / "job/app/config/config_fed_client.json").write_text(json.dumps(config))
+    done = stock_simulator(sites, tmp_path / "job", tmp_path / "workspace", "site-1,site-2")
+    assert done.returncode == 0, done.stdout
+
+    results = load_json(tmp_path / "workspace/results.json")
+    assert results["dropped"] == {"site-2": "site-2 reported too_few_subjects"}
+    assert [each["sites"] for each in results["rounds"]] == [["site-1"]] * 4
+    assert results["overall"]["personalized"]["lv"]["dice"] is None
+    assert results["best_round"] == 4
+    assert results["histograms"]["global"] == pytest.approx(
+        load_json(unbroken / "results.json")["histograms"]["before"]["site-1"]
+    )
+    statistics = [
+        values
+        for name, values in Model.load(tmp_path / "workspace/global").weights.items()
+        if "running_mean" in name
+    ]
+    assert 0 < np.abs(np.concatenate(statistics)).max() < 1e-6
+
+
+def test_the_paper_job_runs_with_the_papers_settings_and_stops_on_convergence(federation, tmp_path):
+    paper = job_settings("paper")
+    assert (paper.crop_size, paper.spacing_mm, paper.matching, paper.histogram_weighting) == (
+        128,
+        None,
+        "scan",
+        "sites",
+    )
+    assert (paper.learning_rate, paper.betas, paper.batch_size, paper.schedule) == (
+        1e-4,
+        (0.9, 0.99),
+        16,
+        "constant",
+    )
+    stalled = {
+        "rounds": 40,
+        "patience": 1,
+        "learning_rate": 1e-12,
+        "channels": "4,4,4",
+        "fine_tune_epochs": 1,
+    }
+    output = fedlv("run", federation, "--job", "paper", "--out", tmp_path / "run", *sets(stalled))
+    results = load_json(tmp_path / "run/results.json")
+    assert len(results["rounds"]) == results["best_round"] + 2 < 40
+    assert results["overall"]["global"]["oracle_crop"]["lv"]["dice"] is not None
+    assert "Oracle crop" in output
+
+
+def test_every_job_has_valid_settings():
+    assert len({job_settings(job).changed(study="any") for job in job_names()}) == len(job_names()) == 13
+
+
+def test_a_finished_run_is_never_overwritten(federation, unbroken):
+    before = (unbroken / "results.json").stat().st_mtime_ns, weights_of(unbroken)
+    fedlv("run", federation, "--out", unbroken, *sets(TINY))
+    assert "seed was 0 and is now 1" in fedlv(
+        "run", federation, "--out", unbroken, *sets(TINY | {"seed": 1}), succeeds=False
+    )
+    assert ((unbroken / "results.json").stat().st_mtime_ns, weights_of(unbroken)) == before
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--set", "round=3"], "Did you mean 'rounds'"),
+        (["--set", "rounds=0"], "rounds"),
+        (["--set", "rounds"], "KEY=VALUE"),
+        (["--set", "min_training_subjects=1"], "unknown key"),
+        (["--set", "quorum=3"], "only 2 sites"),
+        (["--job", "personalised"], "Did you mean 'personalized'"),
+    ],
+)
+def test_a_bad_setting_is_reported_before_anything_is_made(federation, tmp_path, arguments, message):
+    assert message in fedlv("run", federation, "--out", tmp_path / "run", *arguments, succeeds=False)
+    assert not (tmp_path / "run").exists()
+
+
+def test_bad_data_is_reported_before_anything_is_made(site, tmp_path_factory):
+    out = tmp_path_factory.mktemp("out") / "run"
+    assert "no such folder" in fedlv("run", site / "absent", "--out", out, succeeds=False)
+    (site / "images/phantom0002_ES.nii.gz").write_bytes(b"")
+    assert "phantom0002_ES" in fedlv("run", site.parent, "--out", out, succeeds=False)
+    assert not out.exists()
+
+
+def test_no_command_writes_into_a_folder_that_it_did_not_make(federation, demo, tmp_path):
+    (tmp_path / "results.json").write_text("mine")
+    model, site = demo / "global", federation / "site-1"
+    commands = (
+        ["run", federation],
+        ["poc", federation],
+        ["compare", federation],
+        ["demo"],
+        ["build", "paper"],
+        ["check", site],
+        ["predict", model, "x.nii"],
+        ["personalize", model, site],
+    )
+    for command in commands:
+        assert "already exists" in fedlv(*command, "--out", tmp_path, succeeds=False)
+    assert "already exists" in fedlv("phantoms", tmp_path, succeeds=False)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+    assert "inside the data folder" in fedlv("run", federation, "--out", site / "run", succeeds=False)

@@ -47,7 +47,7 @@ def named_sites(federation, tmp_path):
 
 
 def server_side(out):
-    return [out / "server", out / "poc/state/server", out / "poc/kits/fedlv/prod_00/localhost"]
+    return [out / "server", out / "poc/state/server"]
 
 
 def test_the_script_gives_the_simulators_weights_and_leaves_home_alone(federation, unbroken, tmp_path):
@@ -97,7 +97,7 @@ def test_no_name_reaches_the_server_from_a_failing_job_or_a_good_one(named_sites
             deployment.run_job(lambda progress: None)
         scan.write_bytes(sound)
         deployment.run_job(lambda progress: None)
-        assert "not authorized" in deployment.console.type("cat site-1 local/fedlv.yaml").lower()
+        assert "not authorized" in deployment.console.type("cat site-1 log.txt").lower()
 
     assert PATIENT in (out / "sites/site-2/errors.log").read_text()
     assert files_holding(out / "server", "site-2 reported bad_data")

@@ -81,8 +81,8 @@ def claim_folder(folder: Path, purpose: str, *, outside: Iterable[Path] = ()) ->
 
 @contextmanager
 def exclusive(folder: Path) -> Iterator[int]:
-    """Keep other fedlv commands out of a claimed folder. Yields the lock's file descriptor."""
-    with (folder / MARKER).open() as marker:
+    """Keep other fedlv commands out of a folder. Yields the lock's file descriptor."""
+    with (folder / MARKER).open("a") as marker:
         deadline = time.monotonic() + _LOCK_WAIT_SECONDS
         while True:
             try:
@@ -91,7 +91,7 @@ def exclusive(folder: Path) -> Iterator[int]:
             except BlockingIOError:
                 if time.monotonic() > deadline:
                     raise UserError(
-                        f"Another fedlv command is using {folder}. Wait for it, or stop it."
+                        f"Another fedlv command or job is using {folder}. Wait for it, or stop it."
                     ) from None
                 time.sleep(0.2)
         yield marker.fileno()

@@ -29,7 +29,7 @@ class Settings(Record):
 
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the first weights, batch order and augmentation.")
     split_seed: int = Field(0, ge=0, lt=2**32, description="Seeds each site's split into subsets.")
-    rounds: int = Field(80, ge=1, le=10_000, description="Rounds; each is one pass over every site's data.")
+    rounds: int = Field(60, ge=1, le=10_000, description="Rounds; each is one pass over every site's data.")
     patience: int | None = Field(
         None, ge=1, description="Stop after this many rounds with no better validation Dice."
     )

@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from fedlv.federation.monitor import Monitor
 from fedlv.federation.places import in_simulator, server_folder
 from fedlv.federation.roster import Reply, Roster
 from fedlv.federation.study import Round, Study, StudyFolder
-from fedlv.files import write_json
+from fedlv.files import exclusive, write_json
 from fedlv.learning.network import build_network, get_weights, local_layer_names
 from fedlv.learning.package import Model, preprocessing_for
 from fedlv.measures.scores import DiceScores
@@ -171,31 +172,33 @@ class PersonalizedFedAvg(Controller):
             connected = [client.name for client in fl_ctx.get_engine().get_clients()]
             self.settings = self.settings.changed(sites=Study.sites_in(self.folder) or connected)
         self.monitor = Monitor(self.folder, self._round_limit(), lambda line: self.log_info(fl_ctx, line))
-        try:
-            if self.settings.workflow == "centralised" and not in_simulator(fl_ctx):
-                raise UserError("Centralised training pools scans, so it runs in simulation only.")
-            self.study = Study.resume(self.folder, self.settings)
-            if not self.folder.results.exists():
-                self.roster = Roster(self, fl_ctx, abort_signal, self.settings)
-                self.run()
-            self.monitor.phase("finished", self.study.history)
-        except (UserError, OSError) as error:
-            reason = (
-                str(error) if isinstance(error, UserError) else f"The server cannot write: {error.strerror}."
-            )
-            self.monitor.failed(reason)
-            if not abort_signal.triggered:
-                self.system_panic(reason, fl_ctx)
-            return
-        finally:
-            self.monitor.close()
-        if not in_simulator(fl_ctx):
-            self._offer_for_download(fl_ctx)
+        self.folder.server.mkdir(parents=True, exist_ok=True)
+        # NVFlare would run a job that was submitted twice side by side with itself.
+        with exclusive(self.folder.server), closing(self.monitor):
+            try:
+                self._conduct(abort_signal, fl_ctx)
+            except (UserError, OSError) as error:
+                reason = (
+                    str(error)
+                    if isinstance(error, UserError)
+                    else f"The server cannot write: {error.strerror}."
+                )
+                self.monitor.failed(reason)
+                if not abort_signal.triggered:
+                    self.system_panic(reason, fl_ctx)
 
-    def _offer_for_download(self, fl_ctx: FLContext) -> None:
-        """The console's download_job fetches the job's own folder, and the state folder is outside it."""
-        job_folder = Path(fl_ctx.get_engine().get_workspace().get_run_dir(fl_ctx.get_job_id()))
-        shutil.copytree(self.folder.root, job_folder / "fedlv")
+    def _conduct(self, abort_signal: Signal, fl_ctx: FLContext) -> None:
+        if self.settings.workflow == "centralised" and not in_simulator(fl_ctx):
+            raise UserError("Centralised training pools scans, so it runs in simulation only.")
+        self.study = Study.resume(self.folder, self.settings)
+        if not self.folder.results.exists():
+            self.roster = Roster(self, fl_ctx, abort_signal, self.settings)
+            self.run()
+        self.monitor.phase("finished", self.study.history)
+        if not in_simulator(fl_ctx):
+            # The console's download_job fetches the job's own folder, and the state folder is outside it.
+            job_folder = Path(fl_ctx.get_engine().get_workspace().get_run_dir(fl_ctx.get_job_id()))
+            shutil.copytree(self.folder.root, job_folder / "fedlv")
 
     def stop_controller(self, fl_ctx: FLContext) -> None:
         pass

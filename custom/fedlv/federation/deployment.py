@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from zipfile import BadZipFile, ZipFile
 
 import yaml
 
@@ -31,7 +32,11 @@ _SCHEDULING_SECONDS = 180
 
 
 class Deployment:
-    """`out`/poc/state lasts, so a study resumes. `out`/poc/kits is provisioned anew at each start."""
+    """`out`/poc/state lasts, so a study resumes.
+
+    The kits are provisioned at each start in a temporary folder: NVFlare cannot run from a path with a
+    space, and the private keys go when the deployment does.
+    """
 
     def __init__(self, settings: Settings, out: Path) -> None:
         self._settings, self._out = settings, out.resolve()
@@ -82,7 +87,10 @@ class Deployment:
                 )
             time.sleep(POLL_SECONDS)
         if status != "FINISHED:COMPLETED" or not self._study.results.exists():
-            reason = Progress.read(self._study.progress).reason or f"The job ended as {status}."
+            reason = (
+                Progress.read(self._study.progress).reason
+                or f"The job ended as {status}; see {self._out / 'server' / 'workspace' / 'log.txt'}."
+            )
             raise StudyFailed(reason, sorted(self._state.glob("sites/*/*/errors.log")))
         downloaded = StudyFolder(self.console.download(job_id) / "fedlv")
         if not downloaded.results.exists():
@@ -109,23 +117,17 @@ class Deployment:
             Study.resume(StudyFolder(checkpoint.parent.parent), self._settings)
 
     def _provision(self, scratch: Path, sites: dict[str, Path], with_code: bool) -> None:
-        home = self._out / "poc" / "kits"
-        shutil.rmtree(home, ignore_errors=True)
-        home.mkdir(parents=True, mode=0o700)
         project = yaml.safe_load((BUNDLE / "poc" / "project.yml").read_text())
         server, admin = project["participants"]
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self._port = server["fed_learn_port"] = probe.getsockname()[1]
         project["participants"] += [{"name": name, "type": "client", "org": server["org"]} for name in sites]
-        (home / "project.yml").write_text(yaml.safe_dump(project, sort_keys=False))
+        (scratch / "project.yml").write_text(yaml.safe_dump(project, sort_keys=False))
         command = [sys.executable, "-m", "nvflare.lighter.provision", "-p", "project.yml", "-w", "."]
-        provisioned = subprocess.run(command, cwd=home, env=self._env, capture_output=True, text=True)
-        kits = home / project["name"] / "prod_00"
+        provisioned = subprocess.run(command, cwd=scratch, env=self._env, capture_output=True, text=True)
+        self._kits = kits = scratch / project["name"] / "prod_00"
         if not kits.is_dir():
             raise UserError(f"NVFlare could not provision the kits: {provisioned.stdout}{provisioned.stderr}")
-        # NVFlare's scripts cannot cope with a space in the path, so they reach the kits through a link.
-        self._kits = scratch / "kits"
-        self._kits.symlink_to(kits)
         self._env["TMPDIR"] = str(scratch)
         # Jobs left by an earlier start would come back stuck; the study itself is kept elsewhere.
         shutil.rmtree(job_store(self._state / "server").parent, ignore_errors=True)
@@ -158,23 +160,21 @@ class Deployment:
         shutil.copyfile(finished.results, out.results)
 
     def _collect(self) -> None:
-        """The server's records, also after a failure, and each local site's output."""
+        """The server's records, also after a failure, and each local site's output and NVFlare logs."""
         server = StudyFolder(self._out).server
-        if self._study.server.exists():
-            shutil.copytree(self._study.server, server, dirs_exist_ok=True)
-        for source, target in (
-            (self._kits / _SERVER, "workspace"),
-            (job_store(self._state / "server"), "jobs"),
-        ):
-            if source.exists():
-                shutil.copytree(
-                    source,
-                    server / target,
-                    dirs_exist_ok=True,
-                    ignore=shutil.ignore_patterns("startup", "local", "custom"),
-                )
+        copies = {
+            self._study.server: server,
+            self._kits / _SERVER: server / "workspace",
+        }
         for name in self._settings.sites:
-            state = self._state / "sites" / name / self._settings.study
-            if state.exists():
-                ignored = shutil.ignore_patterns("cache", "checkpoints")
-                shutil.copytree(state, self._out / "sites" / name, dirs_exist_ok=True, ignore=ignored)
+            copies[self._state / "sites" / name / self._settings.study] = self._out / "sites" / name
+            copies[self._kits / name] = self._out / "poc" / "kits" / name
+        left_out = shutil.ignore_patterns("*.key", "custom", "cache", "checkpoints")
+        for source, target in copies.items():
+            if source.exists():
+                shutil.copytree(source, target, dirs_exist_ok=True, ignore=left_out)
+        # NVFlare packs away a job's logs, and any that sites streamed, when the job ends.
+        for packed in job_store(self._state / "server").glob("*/workspace"):
+            with suppress(BadZipFile), ZipFile(packed) as archive:  # stopped while it was packing
+                logs = [name for name in archive.namelist() if not name.startswith(("fedlv/", "app_server/"))]
+                archive.extractall(server / "workspace" / packed.parent.name, logs)

@@ -20,6 +20,8 @@ def configure_kit(kit: Path, *, state: Path, data: Path | None, allow_code: bool
         raise UserError(
             f"{kit}: not a site's or a server's kit. Give the folder that holds startup/ and local/."
         )
+    if " " in str(kit.resolve()):
+        raise UserError(f"{kit.resolve()}: NVFlare cannot run jobs from a path with a space. Move the kit.")
     if is_server == (data is not None):
         raise UserError(
             "A server has no data: leave out --data." if is_server else "A site's kit needs --data."

@@ -54,7 +54,7 @@ def evaluate(
 def score_scan(name: str, segmenter: Segmenter, scan: LabelledScan) -> tuple[ScanScore, np.ndarray]:
     volume = Volume(scan.image[None], scan.spacing)
     predicted = segmenter.segment(volume).mask[0]
-    oracle = segmenter.segment(volume, centre=cavity_centre(scan.mask)).mask[0]
+    oracle = segmenter.segment_at(volume, cavity_centre(scan.mask)).mask[0]
 
     def measure(label: int) -> tuple[float, float | None, float]:
         found, reference = predicted == label, scan.mask == label
@@ -65,6 +65,7 @@ def score_scan(name: str, segmenter: Segmenter, scan: LabelledScan) -> tuple[Sca
         )
 
     lv = measure(CAVITY)
+    myocardium: tuple[float | None, float | None, float | None]
     myocardium = measure(MYOCARDIUM) if scan.has_myocardium else (None, None, None)
     found_ml, reference_ml = (
         float(volume_ml(mask == CAVITY, scan.spacing)) for mask in (predicted, scan.mask)

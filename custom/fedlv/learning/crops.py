@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 import numpy as np
+import torch
 from pydantic import Field, model_validator
 
 from fedlv.data.volume import CAVITY, Spacing
@@ -41,6 +42,12 @@ def _linear_weights(positions: np.ndarray, length: int, valid: slice, width: flo
     return weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-6)
 
 
+def _resample(rows: np.ndarray, image: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """In torch, so that one thread count decides the rounding; NumPy has a thread pool of its own."""
+    left, middle, right = (torch.tensor(np.ascontiguousarray(each, np.float32)) for each in (rows, image, columns))
+    return (left @ (middle @ right.T)).numpy()
+
+
 @dataclass(frozen=True)
 class Window:
     """A grid of `shape` laid over an image: `origin` and `step` are in the image's pixels."""
@@ -73,7 +80,7 @@ class Window:
             _linear_weights(self._positions(axis), image.shape[axis - 2], self.content[axis], self.step[axis])
             for axis in (0, 1)
         )
-        return rows @ image.astype(np.float32, copy=False) @ columns.T
+        return _resample(rows, image, columns)
 
     def restore(self, values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         """The way back: resample (..., *self.shape) onto an image's (rows, columns), with zeros beyond."""
@@ -81,7 +88,7 @@ class Window:
             _linear_weights((np.arange(shape[axis]) - self.origin[axis]) / self.step[axis], size, valid, 1)
             for axis, (size, valid) in enumerate(zip(self.shape, self.inside(), strict=True))
         )
-        return rows @ values @ columns.T
+        return _resample(rows, values, columns)
 
     def to_image(self, point: Point) -> Point:
         return self.origin[0] + point[0] * self.step[0], self.origin[1] + point[1] * self.step[1]

@@ -11,7 +11,7 @@ from skimage.measure import label as label_components
 
 from fedlv.data.volume import CAVITY, MYOCARDIUM, Spacing, Volume
 from fedlv.histogram import to_levels
-from fedlv.learning.crops import Box, Point, Window, cavity_centre, content_box
+from fedlv.learning.crops import Box, Point, cavity_centre, content_box
 from fedlv.learning.network import build_network, logits_of, set_weights
 from fedlv.learning.package import Model
 
@@ -21,17 +21,19 @@ _SEARCH_PERCENTILE = 97
 _CANDIDATES = 3
 _PIXELS_PER_BATCH = 16 * 96 * 96
 _MIN_HEART_ML = 3.0
-_MIN_CONFIDENCE = 0.0
+_POSSIBLE_CAVITY = 0.1
+# On validation scans, ventricles have a confidence above 0.75, and most look-alikes one below 0.7.
+_MIN_CONFIDENCE, _CONVINCING = 0.5, 0.72
+_MIN_SHARE_OF_SLICES = 0.6
 
 
 @dataclass(frozen=True)
 class Segmentation:
-    """`mask` is uint8 (frames, slices, rows, columns). With no heart found it is empty, and has no window."""
+    """`mask` is uint8 (frames, slices, rows, columns). With no heart found it is empty."""
 
     mask: np.ndarray
-    window: Window | None
     touches_crop_edge: bool = False
-    confidence: float = 0.0
+    confidence: float = 0.0  # the mean probability of cavity where that is possible, in the clearest frame
 
 
 class Segmenter:
@@ -42,16 +44,20 @@ class Segmenter:
         self._network = build_network(model.description.network.channels).to(device).eval()
         set_weights(self._network, model.weights)
 
-    def segment(self, volume: Volume, centre: Point | None = None) -> Segmentation:
-        """Segment every frame. Passing the label's `centre` gives the oracle crop."""
+    def segment(self, volume: Volume) -> Segmentation:
+        """Find the heart, and segment every frame."""
         content = content_box(volume.voxels)
-        centre = centre or self._find_heart(volume, content)
+        if centre := self._find_heart(volume, content):
+            segmentation = self.segment_at(volume, centre)
+            if _is_a_ventricle(segmentation, volume.spacing):
+                return segmentation
+        return Segmentation(np.zeros(volume.voxels.shape, np.uint8))
+
+    def segment_at(self, volume: Volume, centre: Point) -> Segmentation:
+        """Segment the crop around `centre`. The label's centre gives the oracle crop."""
+        window = self.preprocessing.window(centre, volume.spacing, content_box(volume.voxels))
         mask = np.zeros(volume.voxels.shape, np.uint8)
-        if centre is None:
-            return Segmentation(mask, None)
-        window = self.preprocessing.window(centre, volume.spacing, content)
-        touches_edge = False
-        confidence = 0.0
+        touches_edge, confidence = False, 0.0
         for frame, image in enumerate(volume.voxels):
             levels = self.preprocessing.levels(image, window)
             shares = self._probabilities(levels, flips=self._model.description.network.test_time_flips)
@@ -59,12 +65,9 @@ class Segmenter:
             mask[frame] = self._to_mask(window.restore(shares, image.shape[1:]))
             seen = window.sample(mask[frame] > 0)[(..., *window.inside())] > 0.5
             touches_edge |= bool(seen[:, (0, -1)].any() or seen[:, :, (0, -1)].any())
-            inside = shares[:, 0][(shares[:, 0] > 0.1)]
-            confidence = max(confidence, float(inside.mean()) if inside.size else 0)
-        largest_ml = (mask == CAVITY).sum(axis=(1, 2, 3)).max() * np.prod(volume.spacing) / 1000
-        if largest_ml < _MIN_HEART_ML or confidence < _MIN_CONFIDENCE:
-            return Segmentation(np.zeros_like(mask), None)
-        return Segmentation(mask, window, touches_edge, confidence)
+            possible = shares[:, 0][shares[:, 0] > _POSSIBLE_CAVITY]
+            confidence = max(confidence, float(possible.mean()) if possible.size else 0)
+        return Segmentation(mask, touches_edge, confidence)
 
     def _find_heart(self, volume: Volume, content: Box) -> Point | None:
         frames = volume.voxels[_spread(len(volume.voxels), _SEARCH_FRAMES)]
@@ -95,8 +98,11 @@ class Segmenter:
         low = float(field.min())
         high = float(np.percentile(field[field >= min(field.mean(), field.max())], _SEARCH_PERCENTILE))
         levels = to_levels(window.sample(stack - low), 0, high - low)
-        heat = ndimage.gaussian_filter(self._probabilities(levels, flips=False)[:, 0].sum(axis=0), 4)
-        peaks = np.argwhere((heat == ndimage.maximum_filter(heat, 25)) & (heat > 0.05 * heat.max()))
+        crop = self.preprocessing.crop_size
+        heat = ndimage.gaussian_filter(self._probabilities(levels, flips=False)[:, 0].sum(axis=0), crop / 24)
+        peaks = np.argwhere(
+            (heat == ndimage.maximum_filter(heat, crop // 4 + 1)) & (heat > 0.05 * heat.max())
+        )
         strongest = sorted(peaks, key=lambda peak: -heat[tuple(peak)])[:_CANDIDATES]
         return [window.to_image((float(row), float(column))) for row, column in strongest]
 
@@ -141,6 +147,14 @@ class Segmenter:
             mask[box][np.isin(pieces, np.unique(pieces[pool]))] = MYOCARDIUM
         mask[box][np.array([ndimage.binary_fill_holes(plane) for plane in pool])] = CAVITY
         return mask
+
+
+def _is_a_ventricle(segmentation: Segmentation, spacing: Spacing) -> bool:
+    """The stomach and great vessels can pass for a cavity, but seldom both clearly and on most slices."""
+    cavity = segmentation.mask == CAVITY
+    needed = _MIN_CONFIDENCE if cavity.any(axis=(0, 2, 3)).mean() >= _MIN_SHARE_OF_SLICES else _CONVINCING
+    largest_ml = np.count_nonzero(cavity, axis=(1, 2, 3)).max() * math.prod(spacing) / 1000
+    return bool(largest_ml >= _MIN_HEART_ML and segmentation.confidence >= needed)
 
 
 def _spread(length: int, count: int) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 from fedlv.data.volume import Spacing
 from fedlv.measures.volumes import failed_frames
 
+SURE = 0.75  # a segmentation with less confidence is uncertain
 _UNEVEN_SLICES = 0.1
 _OPEN_APEX_AREA = 0.6  # of the largest slice's
 _MIN_LENGTH_TO_WIDTH = 0.95
@@ -24,6 +25,7 @@ PLAUSIBLE = {
 class Flag(StrEnum):
     UNREADABLE = "unreadable"
     NO_HEART = "no_heart_found"
+    UNCERTAIN = "uncertain"
     SLICE_GAP = "slice_gap"
     MISSES_BASE = "misses_base"
     MISSES_APEX = "misses_apex"

@@ -7,7 +7,7 @@ import numpy as np
 
 from fedlv.data.volume import CAVITY, MYOCARDIUM, Spacing
 from fedlv.learning.inference import Segmentation
-from fedlv.measures.quality import Flag, curve_flags, stack_flags, value_flags
+from fedlv.measures.quality import SURE, Flag, curve_flags, stack_flags, value_flags
 from fedlv.measures.volumes import MYOCARDIUM_G_PER_ML, ejection_fraction, find_cycle, volume_ml
 
 
@@ -60,6 +60,7 @@ def measure(
     if (fullest == MYOCARDIUM).any():
         values["mass_g"] = volume_ml(fullest == MYOCARDIUM, spacing, slice_widths) * MYOCARDIUM_G_PER_ML
     flags = [
+        *([Flag.UNCERTAIN] if segmentation.confidence < SURE else []),
         *stack_flags(fullest == CAVITY, spacing, slice_widths),
         *([Flag.AT_CROP_EDGE] if segmentation.touches_crop_edge else []),
         *curve_flags(curve),

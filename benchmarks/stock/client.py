@@ -12,7 +12,7 @@ from pathlib import Path
 import nvflare.client as flare
 import torch
 from monai import transforms as mt
-from monai.data import CacheDataset, DataLoader
+from monai.data import CacheDataset, DataLoader, set_track_meta
 from monai.metrics import DiceMetric
 from monai.networks.utils import one_hot
 
@@ -91,6 +91,7 @@ def validate(network, scans):
 
 
 def main():
+    set_track_meta(False)  # MetaTensors would slow every layer
     flare.init()
     name = flare.get_site_name()
     site = open_site(Path(os.environ["FEDLV_SITES"], name))
@@ -103,12 +104,7 @@ def main():
         network.load_state_dict(model.params)
         dice = validate(network, validation)
         with Path(os.environ["ROUND_LOG"]).open("a") as log:
-            print(
-                json.dumps(
-                    {"round": model.current_round, "time": received, "dice": dice, "scans": len(validation)}
-                ),
-                file=log,
-            )
+            log.write(json.dumps({"round": model.current_round, "time": received, "dice": dice, "scans": len(validation)}) + "\n")
         network.train()
         rate = SETTINGS.learning_rate * (1 + math.cos(math.pi * model.current_round / model.total_rounds)) / 2
         for batch in loader:

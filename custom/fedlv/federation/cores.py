@@ -1,8 +1,18 @@
 """Sharing one machine's cores among several sites."""
 
+import math
 import os
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
 
 from fedlv.settings import Settings
+
+_SHARE_PER_NICE_STEP = 1.25
+_MAX_NICE = 19
 
 
 def thread_share(settings: Settings) -> int:
@@ -22,3 +32,16 @@ def shared_machine_environment(settings: Settings) -> dict[str, str]:
         "MALLOC_TRIM_THRESHOLD_": str(256 * 2**20),
     }
     return defaults | dict(os.environ)
+
+
+def finish_together(work: Mapping[psutil.Process, int]) -> None:
+    """Give each site processor time in proportion to its work, so that no core idles at a round's end."""
+    for process, amount in work.items():
+        # One step for all lets the server and NVFlare's message threads go first.
+        steps = 1 + round(math.log(max(work.values()) / amount, _SHARE_PER_NICE_STEP))
+        with suppress(psutil.Error, OSError):
+            nice = min(process.nice() + steps, _MAX_NICE)
+            process.nice(nice)
+            # Each client leads its own process group, and Linux weighs such groups first. It takes ten changes a second.
+            Path(f"/proc/{process.pid}/autogroup").write_text(str(nice))
+            time.sleep(0.11)

@@ -1,6 +1,7 @@
 """The NVFlare executor: it translates tasks into a `Participant`'s methods, and errors into codes."""
 
 import errno
+import gc
 import os
 import threading
 import traceback
@@ -113,6 +114,7 @@ class SiteExecutor(Executor):
             min_scored=site.config.privacy.min_scored_subjects,
             on_step=self._stop_if_aborted,
         )
+        gc.freeze()  # or every full collection walks all of torch and MONAI
         return self._participant
 
     def _pooled(self, order: dict[str, Any]) -> list[SiteState]:

@@ -36,14 +36,15 @@ class Guarded:
     def running(self) -> bool:
         return self._guard.poll() is None
 
-    def command_lines(self) -> list[list[str]]:
-        """Of every live process in the tree."""
-        lines = []
+    def processes_by(self, option: str) -> dict[str, psutil.Process]:
+        """The live processes in the tree that were started with `option`, by its value."""
+        found = {}
         with suppress(psutil.NoSuchProcess):
             for process in psutil.Process(self._guard.pid).children(recursive=True):
                 with suppress(psutil.NoSuchProcess):
-                    lines.append(process.cmdline())
-        return lines
+                    if option in (words := process.cmdline()):
+                        found[words[words.index(option) + 1]] = process
+        return found
 
     def stop(self) -> None:
         assert self._guard.stdin

@@ -12,7 +12,7 @@ from fedlv.data.site import Site, open_site, site_folders
 from fedlv.data.splits import split_subjects
 from fedlv.errors import UserError
 from fedlv.federation.bundle import stage_job
-from fedlv.federation.cores import shared_machine_environment
+from fedlv.federation.cores import finish_together, shared_machine_environment
 from fedlv.federation.guard import Guarded
 from fedlv.federation.places import OUT_VARIABLE, SITES_VARIABLE
 from fedlv.federation.progress import POLL_SECONDS, Progress, StudyFailed
@@ -84,11 +84,10 @@ def simulate(
 def _follow(simulator: Guarded, folder: StudyFolder, watch: Callable[[Progress], None]) -> None:
     """The simulator's exit status is no guide: it can be 0 after a failure, or never come."""
     seen: set[str] = set()
+    balanced = False
     while True:
         alive = simulator.running
-        clients = {
-            line[line.index("--client") + 1] for line in simulator.command_lines() if "--client" in line
-        }
+        clients = simulator.processes_by("--client")
         progress = Progress.read(folder.progress)
         if progress.reason:
             raise StudyFailed(progress.reason, sorted(folder.root.glob("sites/*/errors.log")))
@@ -97,12 +96,16 @@ def _follow(simulator: Guarded, folder: StudyFolder, watch: Callable[[Progress],
             return
         if not alive:
             raise StudyFailed(f"The simulator stopped early; see {folder.root / 'simulator.log'}.")
-        if gone := seen - clients:
+        if gone := seen - clients.keys():
             everyone = len(gone) > 1 and not clients
             raise StudyFailed(
                 "The simulator died." if everyone else f"The process of {', '.join(sorted(gone))} died."
             )
-        seen |= clients
+        seen |= clients.keys()
+        if progress.phase == "train" and not balanced:
+            caches = {name: SiteState(folder.root / "sites" / name).training_slices for name in clients}
+            finish_together({clients[name]: path.stat().st_size for name, path in caches.items() if path.exists()})
+            balanced = True
         time.sleep(POLL_SECONDS)
 
 

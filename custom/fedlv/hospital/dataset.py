@@ -87,7 +87,7 @@ class SiteDataset:
         return preprocessing_for(self._settings, adopted["global"], adopted["before"] if own else None)
 
     def training_slices(self) -> SliceCache:
-        return self._slices(training_cache(self._state), "train", own=True, width=CONTEXT)
+        return self._slices(self._state.training_slices, "train", own=True, width=CONTEXT)
 
     def validation_slices(self, *, own: bool) -> SliceCache:
         name = "validation-own" if own and self._settings.matching == "site" else "validation"
@@ -112,7 +112,3 @@ class SiteDataset:
             histograms.append(histogram_of(preprocessing.levels(scan.image, window)[(..., *window.inside())]))
             myocardium |= scan.has_myocardium
         return histograms, myocardium
-
-
-def training_cache(state: SiteState) -> Path:
-    return state.cache / "train.bin"

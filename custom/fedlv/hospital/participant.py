@@ -8,7 +8,7 @@ import torch
 from fedlv.checkpoint import Weights
 from fedlv.data.site import Site
 from fedlv.data.splits import Splits
-from fedlv.hospital.dataset import SiteDataset, training_cache
+from fedlv.hospital.dataset import SiteDataset
 from fedlv.hospital.evaluation import evaluate
 from fedlv.hospital.memory import Memory
 from fedlv.hospital.messages import (
@@ -71,7 +71,7 @@ class Participant:
         validation = self._validate_round(memory) if validate else None
         self._trainer.optimiser.set_state(memory.optimiser)
         slices = (
-            SliceCache([*map(training_cache, pooled)], self._device)
+            SliceCache([state.training_slices for state in pooled], self._device)
             if pooled
             else self.data.training_slices()
         )

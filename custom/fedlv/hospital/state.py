@@ -36,6 +36,10 @@ class SiteState:
         return self.root / "cache"
 
     @property
+    def training_slices(self) -> Path:
+        return self.cache / "train.bin"
+
+    @property
     def checkpoints(self) -> Path:
         return self.root / "checkpoints"
 

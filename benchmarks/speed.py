@@ -20,7 +20,8 @@ from measuring import cores, hardware, run_fedlv, watch
 HERE = Path(__file__).resolve().parent
 
 
-def stock(sites, scratch, rounds):
+def stock(sites, scratch, rounds, *, mixed_precision):
+    scratch.mkdir()
     names, log = list(site_folders(sites)), scratch / "rounds.jsonl"
     subprocess.run(
         [sys.executable, HERE / "stock/job.py", scratch, str(len(names)), str(rounds)],
@@ -29,6 +30,7 @@ def stock(sites, scratch, rounds):
     )
     threads = {"OMP_NUM_THREADS": str(max(1, cores() // len(names))), "OPENBLAS_NUM_THREADS": "1"}
     env = os.environ | threads | {"FEDLV_SITES": str(sites), "ROUND_LOG": str(log)}
+    env["MIXED_PRECISION"] = "1" if mixed_precision else ""
     command = [sys.executable, "-m", "nvflare.private.fed.app.simulator.simulator", scratch / "stock"]
     command += ["-w", scratch / "workspace", "-c", ",".join(names), "-t", len(names)]
     watched = watch(command, scratch / "stock.log", env)
@@ -64,19 +66,19 @@ def main():
     parser.add_argument("sites", type=lambda text: Path(text).resolve())
     parser.add_argument("--json", type=Path, required=True)
     parser.add_argument("--rounds", type=int, default=7, help="in each turn; at least 3")
-    parser.add_argument("--turns", type=int, default=2, help="how often the three alternate")
+    parser.add_argument("--turns", type=int, default=2, help="how often the jobs alternate")
     options = parser.parse_args()
-    measured = {"fedlv": [], "stock": [], "compute_only": []}
+    measured = {"fedlv": [], "stock": [], "stock_bfloat16": [], "compute_only": []}
     for _ in range(options.turns):
         with TemporaryDirectory() as name:
             scratch = Path(name)
-            measured["fedlv"].append(
-                run_fedlv(options.sites, scratch / "run", {"rounds": options.rounds, "fine_tune_epochs": 0})[
-                    0
-                ]
-            )
+            settings = {"rounds": options.rounds, "fine_tune_epochs": 0}
+            measured["fedlv"].append(run_fedlv(options.sites, scratch / "run", settings)[0])
             measured["compute_only"].append(compute_only(scratch / "run", options.rounds))
-            measured["stock"].append(stock(options.sites, scratch, options.rounds))
+            for job, mixed in (("stock", False), ("stock_bfloat16", True)):
+                measured[job].append(
+                    stock(options.sites, scratch / job, options.rounds, mixed_precision=mixed)
+                )
     seconds = {
         name: median(each for turn in turns for each in turn["rounds"]) for name, turns in measured.items()
     }

@@ -21,13 +21,17 @@ from fedlv.data.splits import split_subjects
 from fedlv.learning import augment
 from fedlv.learning.crops import cavity_centre, content_box
 from fedlv.learning.loss import segmentation_loss
-from fedlv.learning.network import PackedUNet
+from fedlv.learning.network import PackedUNet, logits_of
 from fedlv.learning.optimiser import Optimiser
 from fedlv.learning.package import preprocessing_for
 from fedlv.settings import Settings
 
 SETTINGS = Settings(matching="none")
 KEYS = ["image", "label"]
+
+
+def forward(network, images):
+    return logits_of(network, images) if os.environ["MIXED_PRECISION"] else network(images)
 
 
 def cropped_scans(site, subset, size):
@@ -85,7 +89,7 @@ def validate(network, scans):
     network.eval()
     metric = DiceMetric()
     for scan in scans:
-        predicted = one_hot(network(scan["image"]).argmax(dim=1, keepdim=True), 3)[:, 1:]
+        predicted = one_hot(forward(network, scan["image"]).argmax(dim=1, keepdim=True), 3)[:, 1:]
         metric(predicted.movedim(0, -1)[None], (scan["label"] > 0.5).movedim(0, -1)[None])
     return float(metric.aggregate("mean_batch")[0])
 
@@ -104,11 +108,11 @@ def main():
         network.load_state_dict(model.params)
         dice = validate(network, validation)
         with Path(os.environ["ROUND_LOG"]).open("a") as log:
-            log.write(json.dumps({"round": model.current_round, "time": received, "dice": dice, "scans": len(validation)}) + "\n")
+            log.write(json.dumps({"round": model.current_round, "time": received}) + "\n")
         network.train()
         rate = SETTINGS.learning_rate * (1 + math.cos(math.pi * model.current_round / model.total_rounds)) / 2
         for batch in loader:
-            segmentation_loss(network(batch["image"]), batch["label"], batch["known"]).backward()
+            segmentation_loss(forward(network, batch["image"]), batch["label"], batch["known"]).backward()
             optimiser.step(rate)
         meta = {"NUM_STEPS_CURRENT_ROUND": len(loader)}
         flare.send(flare.FLModel(params=network.state_dict(), metrics={"dice": dice}, meta=meta))

@@ -94,7 +94,8 @@ class Settings(Record):
             raise ValueError("local_layers needs workflow=fedavg.")
         if self.crop_size % 2 ** len(self.channels):
             raise ValueError(
-                f"with {len(self.channels)} levels, crop_size must be a multiple of {2 ** len(self.channels)}."
+                f"with {len(self.channels)} levels, "
+                f"crop_size must be a multiple of {2 ** len(self.channels)}."
             )
         if self.quorum and self.workflow == "centralised":
             raise ValueError("centralised training needs every site, so it takes no quorum.")

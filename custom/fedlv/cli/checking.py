@@ -19,7 +19,8 @@ def check_folder(folder: Path, out: Path | None) -> None:
     labels = ", ".join(f"{name} {value}" for name, value in site.labels if value)
     skipped = f" {site.unlabelled} unlabelled subjects are skipped." if site.unlabelled else ""
     print(
-        f"{site.layout} layout: {len(site.subjects)} subjects, {len(site.scans)} scans. Labels: {labels}.{skipped}"
+        f"{site.layout} layout: {len(site.subjects)} subjects, {len(site.scans)} scans. "
+        f"Labels: {labels}.{skipped}"
     )
     problems = check_site(site)
     for problem in problems:

@@ -45,7 +45,8 @@ def show_scores(results: Mapping[str, Any]) -> None:
     overall = results["overall"]
     print(f"Missed scans: {pair(overall, 'lv', 'failures', digits=0)}.")
     print(
-        f"Oracle crop, which needs the label: cavity Dice {pair(overall, 'oracle_crop', 'lv', 'dice', digits=3)}."
+        f"Oracle crop, which needs the label: "
+        f"cavity Dice {pair(overall, 'oracle_crop', 'lv', 'dice', digits=3)}."
     )
     for reason in results.get("dropped", {}).values():
         print(f"Finished under the quorum: {reason}.")

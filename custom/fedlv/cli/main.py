@@ -41,7 +41,7 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
 ) -> None:
-    """Train left-ventricle segmentation across hospitals, with no scan leaving its own. For research use only."""
+    """Train left-ventricle segmentation across hospitals that share no scans. For research use only."""
 
 
 @app.command()
@@ -209,5 +209,6 @@ def main() -> None:
         sys.exit(f"Error: {error}")
     except OSError as error:
         sys.exit(
-            f"Error: {error.filename or 'cannot write'}: {error.strerror}. Check the path, its permissions and the free space."
+            f"Error: {error.filename or 'cannot write'}: {error.strerror}. "
+            "Check the path, its permissions and the free space."
         )

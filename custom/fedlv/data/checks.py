@@ -57,7 +57,8 @@ def _listing_problems(site: Site) -> list[str]:
         centre = "" if site.config.centre is None else f" for centre {site.config.centre}"
         return [f"{site.source}: no labelled scans{centre}. Add some, or correct site.yaml."]
     problems = [
-        f"{site.source}: {subject} has {count} scans for the phase {phase}. Keep one, or name the phases apart."
+        f"{site.source}: {subject} has {count} scans for the phase {phase}. "
+        "Keep one, or name the phases apart."
         for (subject, phase), count in Counter((scan.subject, scan.phase) for scan in site.scans).items()
         if count > 1
     ]
@@ -118,11 +119,15 @@ def _swap_problem(scan: LabelledScan, values: list[int], site: Site) -> str | No
     cavity_only = site.labels.myocardium is None and any(inner == site.labels.lv for inner, _ in nested)
     if nested and not cavity_only:
         return (
-            f"the label values look swapped: expected lv {site.labels.lv} and myocardium {site.labels.myocardium}, "
+            f"the label values look swapped: "
+            f"expected lv {site.labels.lv} and myocardium {site.labels.myocardium}, "
             f"but the shapes suggest lv {nested[0][0]} and myocardium {nested[0][1]}. {_FIX_LABELS}"
         )
     if scan.has_myocardium:
-        return f"the myocardium ({site.labels.myocardium}) does not enclose the cavity ({site.labels.lv}). {_FIX_LABELS}"
+        return (
+            f"the myocardium ({site.labels.myocardium}) does not enclose the cavity ({site.labels.lv}). "
+            f"{_FIX_LABELS}"
+        )
     return None
 
 

@@ -28,7 +28,8 @@ def short_axis_cine(images: list[DicomImage]) -> Stack:
     ]
     if not stacks:
         raise UserError(
-            f"no short-axis cine among {len(images)} MR images: that takes at least {MIN_SLICES} parallel slices "
+            f"no short-axis cine among {len(images)} MR images: "
+            f"that takes at least {MIN_SLICES} parallel slices "
             "with several frames each. Export the whole cine series."
         )
     if len({stack[0][0].study for stack in stacks}) > 1:

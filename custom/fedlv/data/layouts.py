@@ -128,7 +128,8 @@ def _nnunet_labels(description: Path) -> LabelValues:
     unknown = [name for name in labels if not re.fullmatch(f"{_CAVITY_NAME}|background|rv.*|right.*", name)]
     if len(cavity) != 1 or len(myocardium) > 1 or (unknown and not myocardium):
         raise UserError(
-            f"{description}: cannot tell the cavity and the myocardium from the label names {', '.join(labels)}. "
+            f"{description}: cannot tell the cavity and the myocardium "
+            f"from the label names {', '.join(labels)}. "
             "Name them LV and MYO, or give 'labels' in site.yaml."
         )
     return LabelValues.parse(

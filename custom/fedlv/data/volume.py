@@ -43,7 +43,8 @@ def check_spacing(spacing: Spacing, shape: Sequence[int]) -> None:
     pixel_ok = all(PIXEL_RANGE_MM[0] <= side <= PIXEL_RANGE_MM[1] for side in pixel)
     if not (pixel_ok and thick_enough and between <= SLICE_RANGE_MM[1]):
         raise UserError(
-            f"implausible spacing: {pixel[0]:.4g} x {pixel[1]:.4g} mm pixels, {between:.4g} mm between slices. "
+            f"implausible spacing: {pixel[0]:.4g} x {pixel[1]:.4g} mm pixels, "
+            f"{between:.4g} mm between slices. "
             "Expected pixels of {} to {} mm and slices {} to {} mm apart. ".format(
                 *PIXEL_RANGE_MM, *SLICE_RANGE_MM
             )

@@ -82,7 +82,7 @@ class PersonalizedFedAvg(Controller):
             self.study.save(self.folder)
 
     def personalize_and_test(self, resumed_from_round: int) -> None:
-        """Step 5, from the best global weights. Where layers are local there is no global model to package."""
+        """Step 5, from the best global weights. With local layers there is no global model to package."""
         history, settings = self.study.history, self.settings
         weights, myocardium = self.study.best, history.knows_myocardium
         if settings.local_layers == "none":

@@ -42,6 +42,6 @@ def finish_together(work: Mapping[psutil.Process, int]) -> None:
         with suppress(psutil.Error, OSError):
             nice = min(process.nice() + steps, _MAX_NICE)
             process.nice(nice)
-            # Each client leads its own process group, and Linux weighs such groups first. It takes ten changes a second.
+            # Each client has its own scheduling group, which Linux weighs before its processes.
             Path(f"/proc/{process.pid}/autogroup").write_text(str(nice))
-            time.sleep(0.11)
+            time.sleep(0.11)  # the kernel takes ten such changes a second

@@ -1,6 +1,7 @@
 """A provisioned, mutually authenticated deployment on this machine. It never opens a site's data."""
 
 import os
+import re
 import shlex
 import shutil
 import socket
@@ -88,7 +89,8 @@ class Deployment:
             time.sleep(POLL_SECONDS)
         if status != "FINISHED:COMPLETED" or not self._study.results.exists():
             reason = (
-                Progress.read(self._study.progress).reason
+                self._crash(job_id)
+                or Progress.read(self._study.progress).reason
                 or f"The job ended as {status}; see {self._out / 'server' / 'workspace' / 'log.txt'}."
             )
             raise StudyFailed(reason, sorted(self._state.glob("sites/*/*/errors.log")))
@@ -152,6 +154,12 @@ class Deployment:
     def _status(self, job_id: str) -> str:
         """From the job's meta: the console's monitor_job calls a failed job finished too."""
         return str(read_json(job_store(self._state / "server") / job_id / "meta")["status"])
+
+    def _crash(self, job_id: str) -> str | None:
+        """NVFlare aborts the job when a site's job process dies, and names the site only in its own log."""
+        log = (self._kits / _SERVER / "log.txt").read_text(errors="replace")
+        failed = re.search(rf"Failing job {job_id} due to reported failure from ([\w-]+)", log)
+        return f"The job's process at {failed[1]} died." if failed else None
 
     def _publish(self, finished: StudyFolder) -> None:
         out = StudyFolder(self._out)

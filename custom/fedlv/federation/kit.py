@@ -64,7 +64,7 @@ def job_store(state: Path) -> Path:
 
 
 def _keep_jobs_in(store: Path, resources: dict[str, Any]) -> None:
-    """A stock server stores jobs under /tmp/nvflare, where every other deployment on the host would see them."""
+    """A stock server stores jobs under /tmp/nvflare, where other deployments on the host would see them."""
     snapshots = resources["snapshot_persistor"]["args"]["storage"]["args"]
     (jobs,) = (part["args"] for part in resources["components"] if part["id"] == "job_manager")
     if jobs["uri_root"].startswith("/tmp/nvflare/"):

@@ -104,7 +104,9 @@ def _follow(simulator: Guarded, folder: StudyFolder, watch: Callable[[Progress],
         seen |= clients.keys()
         if progress.phase == "train" and not balanced:
             caches = {name: SiteState(folder.root / "sites" / name).training_slices for name in clients}
-            finish_together({clients[name]: path.stat().st_size for name, path in caches.items() if path.exists()})
+            finish_together(
+                {clients[name]: path.stat().st_size for name, path in caches.items() if path.exists()}
+            )
             balanced = True
         time.sleep(POLL_SECONDS)
 

@@ -126,7 +126,7 @@ class Participant:
         )
 
     def test(self, weights: Weights, *, myocardium: bool) -> EvaluationReport:
-        """Score the global model, if there is one, and this site's package, just as `predict` would run them."""
+        """Score the global model, if there is one, and this site's package, as `predict` runs them."""
         own = Model.load(self._state.model)
         personalized, shared = Segmenter(own, self._device), None
         if not self._local_names:

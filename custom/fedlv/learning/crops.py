@@ -44,7 +44,9 @@ def _linear_weights(positions: np.ndarray, length: int, valid: slice, width: flo
 
 def _resample(rows: np.ndarray, image: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """In torch, so that one thread count decides the rounding; NumPy has a thread pool of its own."""
-    left, middle, right = (torch.tensor(np.ascontiguousarray(each, np.float32)) for each in (rows, image, columns))
+    left, middle, right = (
+        torch.tensor(np.ascontiguousarray(each, np.float32)) for each in (rows, image, columns)
+    )
     return (left @ (middle @ right.T)).numpy()
 
 
@@ -130,7 +132,7 @@ class Preprocessing(Record):
         return Window(origin, step, shape, content)
 
     def levels(self, image: np.ndarray, window: Window) -> np.ndarray:
-        """Grey levels, uint8 (slices, *window.shape). The central crop sets the scale; padding stays black."""
+        """Grey levels, uint8 (slices, *window.shape). The central crop sets the scale; padding is black."""
         sampled = window.sample(image)
         inside = (..., *window.inside())
         crop = (..., *window.inside(margin=(window.shape[0] - self.crop_size) // 2))

@@ -88,7 +88,8 @@ class Model:
         version = fields.get("format_version") if isinstance(fields, dict) else None
         if version != FORMAT_VERSION:
             raise UserError(
-                f"{described}: format version {version}, but this fedlv reads version {FORMAT_VERSION}. Upgrade fedlv."
+                f"{described}: format version {version}, "
+                f"but this fedlv reads version {FORMAT_VERSION}. Upgrade fedlv."
             )
         content = stored.read_bytes()
         if fields.pop("weights_sha256", None) != hashlib.sha256(content).hexdigest():

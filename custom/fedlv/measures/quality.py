@@ -46,7 +46,7 @@ def stack_flags(cavity: np.ndarray, spacing: Spacing, slice_widths: np.ndarray) 
     if np.average(np.arange(len(areas)), weights=areas) > (filled[0] + filled[-1]) / 2:
         areas = areas[::-1]
     length, width = slice_widths[heart].sum() * spacing[0], 2 * np.sqrt(areas.max() / np.pi)
-    # A full basal slice at the end of a stack is normal, unless the ventricle is then shorter than it is wide.
+    # A full basal slice at a stack's end is normal, unless the ventricle is then shorter than it is wide.
     if areas[0] and length < _MIN_LENGTH_TO_WIDTH * width and areas[0] > _OPEN_APEX_AREA * areas.max():
         flags.append(Flag.MISSES_BASE)
     if areas[-1] > _OPEN_APEX_AREA * areas.max():

@@ -14,7 +14,7 @@ _MIN_FRAMES_FOR_NEIGHBOURS = 10
 
 
 def volume_ml(region: np.ndarray, spacing: Spacing, slice_widths: np.ndarray | float = 1) -> np.ndarray:
-    """Of a boolean (..., slices, rows, columns) mask. `slice_widths` weights slices that are unevenly spaced."""
+    """Of a boolean (..., slices, rows, columns) mask. `slice_widths` weights unevenly spaced slices."""
     return (np.count_nonzero(region, axis=(-2, -1)) * slice_widths).sum(axis=-1) * math.prod(spacing) / 1000
 
 

@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import numpy as np
@@ -7,6 +8,8 @@ from hypothesis import settings
 from fedlv.data.phantoms import Scanner, beating_heart, write_federation
 from support import TINY, fedlv, sets
 
+# Weights are compared across runs, which needs one thread count; and the tests' networks are tiny.
+os.environ["OMP_NUM_THREADS"] = "1"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 

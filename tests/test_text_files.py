@@ -24,6 +24,15 @@ TABLES = {
     "another column": lambda text: text.replace("\n", ",comment\n"),
     "backslashes": lambda text: text.replace("/", "\\"),
 }
+PHASES = {
+    spelling: lambda text, spelling=spelling: text.replace(",ED,", f",{spelling},")
+    for spelling in ("ED.", "\uff25\uff24", "End-diastolic", "diastole")
+}
+INFO = {
+    "equals": lambda text: text.replace(": ", " = "),
+    "a comment": lambda text: text.replace("ED: 1", "ED: 1  # checked"),
+    "quotes": lambda text: text.replace("ED: 1", 'ED: "1"'),
+}
 
 
 def meaning(folder):
@@ -35,7 +44,7 @@ def meaning(folder):
 @pytest.mark.parametrize(
     ("write", "pattern", "habits"),
     [
-        (None, "cases.csv", ANY_TEXT | TABLES),
+        (None, "cases.csv", ANY_TEXT | TABLES | PHASES),
         (None, "site.yaml", ANY_TEXT | {"tabs": lambda text: text.replace("  ", "\t")}),
         (
             write_mnms,
@@ -43,7 +52,7 @@ def meaning(folder):
             ANY_TEXT | TABLES | {"decimals": lambda text: text.replace(",3,1", ",3.0,1.0")},
         ),
         (write_nnunet, "dataset.json", ANY_TEXT),
-        (write_acdc, "patient001/Info.cfg", ANY_TEXT | {"equals": lambda text: text.replace(": ", " = ")}),
+        (write_acdc, "patient001/Info.cfg", ANY_TEXT | INFO),
     ],
 )
 def test_a_habit_of_saving_changes_nothing(site, tmp_path, write, pattern, habits):

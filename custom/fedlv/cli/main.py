@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that help is instant and `check` skips torch."""
 
+import io
 import signal
 import sys
 from pathlib import Path
@@ -200,6 +201,8 @@ def report(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show is no reason to stop
+        sys.stdout.reconfigure(errors="backslashreplace")
     for ending in (signal.SIGTERM, signal.SIGHUP):  # clean up, as on Ctrl-C
         if signal.getsignal(ending) == signal.SIG_DFL:
             signal.signal(ending, signal.default_int_handler)

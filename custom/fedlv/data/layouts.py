@@ -13,7 +13,7 @@ from fedlv.data.scan import Scan
 from fedlv.data.text import plain_key, read_json_object, read_table, read_text, unique_keys, whole_number
 from fedlv.errors import UserError, suggest
 
-_PHASES = {"ed": "ED", "end diastole": "ED", "es": "ES", "end systole": "ES"}
+_PHASES = {"ED": r"ed|(end ?)?diastol(e|ic)", "ES": r"es|(end ?)?systol(e|ic)"}
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
     ("validation", "val", "valid"), "validation"
 )
@@ -71,7 +71,7 @@ def _list_cases(table: Path, config: SiteConfig) -> Listing:
         with listing.noting_problems():
             if blank := [name for name in required if not row[name]]:
                 raise UserError(f"{place}: no {' or '.join(blank)}. Fill it in, or delete the row.")
-            split = row["split"].lower()
+            split = plain_key(row["split"])
             if split and split not in _SPLITS:
                 raise UserError(f"{place}: unknown split '{split}'. {suggest(split, set(_SPLITS.values()))}")
             image, label = (find_path(table.parent, row[name]) for name in ("image", "label"))
@@ -86,7 +86,8 @@ def _list_cases(table: Path, config: SiteConfig) -> Listing:
 
 
 def _phase(written: str) -> str:
-    return _PHASES.get(plain_key(written), written.lower())
+    named = (phase for phase, spellings in _PHASES.items() if re.fullmatch(spellings, plain_key(written)))
+    return next(named, written.lower())
 
 
 def _list_nnunet(description: Path, files: NiftiIndex, config: SiteConfig) -> Listing:
@@ -149,10 +150,10 @@ def _list_acdc(infos: list[Path], files: NiftiIndex, config: SiteConfig) -> List
     for info in infos:
         with listing.noting_problems():
             entries = re.findall(
-                r"^[ \t]*(E[DS])[ \t]*[:=](.*)$", read_text(info), re.IGNORECASE | re.MULTILINE
+                r"^[ \t]*(E[DS])[ \t]*[:=]([^#;\n]*)", read_text(info), re.IGNORECASE | re.MULTILINE
             )
             frames = unique_keys(
-                ((key, whole_number(value, f"{info}: {key}")) for key, value in entries), info
+                ((key, whole_number(value.strip(" \t'\""), f"{info}: {key}")) for key, value in entries), info
             )
             if len(frames) < 2:
                 raise UserError(f"{info}: needs the lines 'ED: n' and 'ES: n', with frames counted from 1.")

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
 from pathlib import Path
@@ -34,8 +35,8 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
 
 
 def plain_key(key: object) -> str:
-    """A key or column name without regard to case, spacing or underscores."""
-    return re.sub(r"[\s_-]+", " ", str(key)).strip().lower()
+    """A key, column name or keyword without regard to case, letter width, spacing or a closing stop."""
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", str(key))).strip(" .:").lower()
 
 
 def unique_keys(pairs: Iterable[tuple[Any, Any]], path: Path) -> dict[str, Any]:

@@ -1,0 +1,140 @@
+"""Format version 1, written out by hand. Users have stored it, so these must open in every release."""
+
+import hashlib
+import json
+
+import numpy as np
+import pytest
+import torch
+from safetensors.numpy import save
+
+from fedlv.errors import UserError
+from fedlv.federation.study import Study, StudyFolder
+from fedlv.hospital.memory import Memory
+from fedlv.learning.network import build_network, set_weights
+from fedlv.learning.package import Model
+from fedlv.settings import Settings
+
+SETTINGS = {
+    "study": "personalized",
+    "sites": ["a"],
+    "seed": 0,
+    "split_seed": 0,
+    "rounds": 60,
+    "patience": None,
+    "workflow": "fedavg",
+    "local_layers": "none",
+    "proximal_mu": 0.0,
+    "matching": "site",
+    "histogram_weighting": "scans",
+    "fine_tune_epochs": 4,
+    "fine_tune_rate": 0.001,
+    "crop_size": 96,
+    "spacing_mm": 1.6,
+    "channels": [16, 32, 64, 128],
+    "batch_size": 8,
+    "optimiser": "muon",
+    "learning_rate": 0.01,
+    "betas": [0.9, 0.99],
+    "schedule": "decay",
+    "augment": True,
+    "test_time_flips": True,
+}
+
+
+def version_1_weights():
+    """For channels 4, 6, 8. They come from a formula, so none are stored."""
+    shapes = {"output_block.conv.conv.weight": (12, 4, 1, 1), "output_block.conv.conv.bias": (12,)}
+    blocks = {"input_block": (4, 4), "downsamples.0": (4, 6), "bottleneck": (6, 8)}
+    for number, (inputs, outputs) in enumerate([(8, 6), (6, 4)]):
+        shapes[f"upsamples.{number}.transp_conv.conv.weight"] = (inputs, outputs, 2, 2)
+        blocks[f"upsamples.{number}.conv_block"] = (2 * outputs, outputs)
+    for block, (inputs, outputs) in blocks.items():
+        for layer, width in ((1, inputs), (2, outputs)):
+            shapes[f"{block}.conv{layer}.conv.weight"] = (outputs, width, 3, 3)
+            for part in ("weight", "bias", "running_mean", "running_var"):
+                shapes[f"{block}.norm{layer}.{part}"] = (outputs,)
+    return {
+        f"unet.{name}": (np.sin(np.arange(np.prod(shape)) ** 2) / 3 + (len(shape) == 1))
+        .reshape(shape)
+        .astype(np.float32)
+        for name, shape in shapes.items()
+    }
+
+
+def test_a_model_package_opens_and_computes_the_same(tmp_path):
+    content = save(version_1_weights())
+    (tmp_path / "model.safetensors").write_bytes(content)
+    description = {
+        "format_version": 1,
+        "network": {"architecture": "packed-dynunet", "channels": [4, 6, 8], "test_time_flips": True},
+        "preprocessing": {
+            "crop_size": 96,
+            "spacing_mm": 1.6,
+            "rule": "match_site",
+            "histogram": [1 / 256] * 256,
+            "site_histogram": [1 / 128, 0] * 128,
+        },
+        "labels": {"background": 0, "lv": 1, "myocardium": 2},
+        "provenance": {"fedlv": "0.1.0", "kind": "personalized", "site": "a"},
+    }
+    checksum = {"weights_sha256": hashlib.sha256(content).hexdigest()}
+    (tmp_path / "model.json").write_text(json.dumps(description | checksum))
+    model = Model.load(tmp_path)
+    assert model.description.model_dump(mode="json") == description
+    network = build_network(model.description.network.channels).eval()
+    set_weights(network, model.weights)
+    with torch.no_grad():
+        logits = network(torch.linspace(0, 1, 256).view(1, 1, 16, 16))
+    assert logits[0, :, 5, 6].tolist() == pytest.approx([0.68797, 0.60696, 0.71319], abs=1e-4)  # from 0.1.0
+
+
+def write_checkpoint(path, groups, record, version="1"):
+    path.parent.mkdir(exist_ok=True)
+    arrays = {f"{group}/w": np.full(2, number, np.float32) for number, group in enumerate(groups)}
+    path.write_bytes(save(arrays, {"format_version": version, "record": json.dumps(record)}))
+
+
+def test_the_servers_checkpoint_opens(tmp_path):
+    record = {
+        "settings": SETTINGS,
+        "global_histogram": [1 / 256] * 256,
+        "histograms": {
+            "a": {
+                "histogram": [1 / 256] * 256,
+                "training_subjects": 6,
+                "training_scans": 12,
+                "labels_myocardium": False,
+                "phantom": False,
+            }
+        },
+        "matched": {"a": {"histogram": [1 / 256] * 256}},
+        "rounds": [
+            {
+                "number": 1,
+                "finished": 100.0,
+                "losses": {"a": 0.5},
+                "validation": {
+                    "a": {"lv": {"dice": 0.75, "scans": 6}, "myocardium": {"dice": None, "scans": 0}}
+                },
+            }
+        ],
+        "best_round": 1,
+    }
+    folder = StudyFolder(tmp_path)
+    write_checkpoint(folder.checkpoint, ["weights", "best"], record)
+    study = Study.resume(folder, Settings.parse(record["settings"], source="test"))
+    assert study.history.model_dump(mode="json") == record
+    assert (study.weights["w"][0], study.best["w"][0]) == (0, 1)
+
+
+def test_a_sites_checkpoint_opens_and_a_newer_one_is_refused(tmp_path):
+    write_checkpoint(
+        tmp_path / "round-00003.safetensors", ["optimiser", "local", "best"], {"best_merit": 0.5}
+    )
+    memory = Memory.after_round(tmp_path, 3)
+    assert [each["w"][0] for each in (memory.optimiser, memory.local_layers, memory.best)] == [0, 1, 2]
+    assert memory.best_merit == 0.5
+    write_checkpoint(tmp_path / "round-00004.safetensors", ["optimiser"], {}, version="2")
+    with pytest.raises(UserError, match="Upgrade fedlv"):
+        Memory.after_round(tmp_path, 4)

@@ -15,6 +15,7 @@ import pytest
 from fedlv.federation import deployment as deployment_module
 from fedlv.federation.bundle import job_settings
 from fedlv.federation.deployment import Deployment
+from fedlv.federation.kit import job_store
 from fedlv.federation.progress import Progress, StudyFailed
 from support import (
     ROOT,
@@ -113,14 +114,20 @@ def test_no_name_reaches_the_simulators_server_side(named_sites, tmp_path):
 
 
 @pytest.mark.slow
-def test_abort_job_stops_training_and_a_kit_refuses_code(federation, tmp_path):
-    out, settings = (
-        tmp_path / "out",
-        job_settings("personalized", TINY | {"rounds": 1, "fine_tune_epochs": 1000}),
-    )
+def test_a_sites_kit_refuses_code_and_abort_job_stops_training(federation, tmp_path, monkeypatch):
+    configure_kit = deployment_module.configure_kit
+
+    def with_a_server_that_takes_code(kit, *, state, data, allow_code):
+        configure_kit(kit, state=state, data=data, allow_code=data is None)
+
+    monkeypatch.setattr(deployment_module, "configure_kit", with_a_server_that_takes_code)
+    out = tmp_path / "out"
+    settings = job_settings("personalized", TINY | {"rounds": 1, "fine_tune_epochs": 1000})
     with Deployment.started(federation, "personalized", settings, out, with_code=False) as deployment:
         fedlv("build", "personalized", "--out", deployment.console.transfer / "with-code")
-        assert "BYOC not permitted" in deployment.console.type("submit_job with-code")
+        meta = job_store(out / "poc/state/server") / deployment.console.submit("with-code") / "meta"
+        wait_until(lambda: "FAILED_TO_RUN" in meta.read_text())
+        assert "site-1: BYOC not permitted" in meta.read_text()
         job_id = deployment.console.submit("fedlv-job")
         wait_until(
             lambda: (

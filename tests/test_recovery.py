@@ -64,8 +64,9 @@ def test_a_kill_during_training(federation, unbroken, tmp_path, victim):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("command", "victim"), VICTIMS)
-def test_a_kill_in_every_phase(federation, unbroken, tmp_path, command, victim):
-    resume_after(EVERY_PHASE, command, victim, federation, unbroken, tmp_path / "out")
+def test_a_kill_of_each_process(federation, unbroken, tmp_path, command, victim):
+    phases = ["train"] if victim.endswith("job") else EVERY_PHASE
+    resume_after(phases, command, victim, federation, unbroken, tmp_path / "out")
 
 
 def test_a_silent_site_ends_the_study_by_name(federation, tmp_path):

@@ -1,5 +1,6 @@
 """Running a job in NVFlare's simulator, one client for each site folder."""
 
+import math
 import shutil
 import sys
 import time
@@ -22,6 +23,7 @@ from fedlv.hospital.state import SiteState, enrol, require_enough_subjects
 from fedlv.settings import Settings
 
 _MAX_SITES = 100  # the simulator's own limit
+_SPAWN_SECONDS = 30  # it starts all clients at once, so one that is missing by then has died unseen
 
 
 def open_federation(folder: Path, settings: Settings) -> tuple[dict[str, Site], Settings]:
@@ -75,16 +77,18 @@ def simulate(
                 command, log=folder.root / "simulator.log", env=env | {"TMPDIR": scratch}, lock=lock
             )
             try:
-                _follow(simulator, folder, watch)
+                _follow(simulator, set(sites), folder, watch)
             finally:
                 simulator.stop()
                 _keep_server_log(workspace / "server" / "log.txt", folder.server / "log.txt")
 
 
-def _follow(simulator: Guarded, folder: StudyFolder, watch: Callable[[Progress], None]) -> None:
+def _follow(
+    simulator: Guarded, sites: set[str], folder: StudyFolder, watch: Callable[[Progress], None]
+) -> None:
     """The simulator's exit status is no guide: it can be 0 after a failure, or never come."""
     seen: set[str] = set()
-    balanced = False
+    balanced, all_started_by = False, math.inf
     while True:
         alive = simulator.running
         clients = simulator.processes_by("--client")
@@ -96,7 +100,9 @@ def _follow(simulator: Guarded, folder: StudyFolder, watch: Callable[[Progress],
             return
         if not alive:
             raise StudyFailed(f"The simulator stopped early; see {folder.root / 'simulator.log'}.")
-        if gone := seen - clients.keys():
+        if clients:
+            all_started_by = min(all_started_by, time.monotonic() + _SPAWN_SECONDS)
+        if gone := (sites if time.monotonic() > all_started_by else seen) - clients.keys():
             everyone = len(gone) > 1 and not clients
             raise StudyFailed(
                 "The simulator died." if everyone else f"The process of {', '.join(sorted(gone))} died."

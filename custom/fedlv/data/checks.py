@@ -14,6 +14,7 @@ from fedlv.errors import UserError
 
 CAVITY_RANGE_ML = (2, 1200)
 # Myocardium lines over 0.8 of a left ventricle's border, and under 0.5 of a right ventricle's.
+_CLEAR_CONTRAST, _MIRROR_MARGIN = 0.45, 0.3  # sound labels of real scans all fit their own image best
 _MIN_ENCLOSED = 0.6
 _MAX_LABEL_VALUES = 8
 _FIX_LABELS = "Set 'labels' (lv, myocardium) in site.yaml, or correct the file."
@@ -144,7 +145,7 @@ def _mirror_problem(image: np.ndarray, cavity: np.ndarray) -> str | None:
     mirrored = [np.flip(image, axes) for axes in (0, 1, 2, (1, 2))]
     if image.shape[1] == image.shape[2]:
         mirrored.append(image.swapaxes(1, 2))
-    if max(map(contrast, mirrored)) > max(0.6, 2 * contrast(image)):
+    if max(map(contrast, mirrored)) > max(_CLEAR_CONTRAST, contrast(image) + _MIRROR_MARGIN):
         return (
             "the label fits a mirror image far better than its own image, so it is flipped. Export it again."
         )

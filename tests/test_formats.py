@@ -1,19 +1,24 @@
-"""Format version 1, written out by hand. Users have stored it, so these must open in every release."""
+"""Format version 1. Users have stored it, so these must open in every release."""
 
 import hashlib
 import json
+import shutil
 
 import numpy as np
 import pytest
 import torch
 from safetensors.numpy import save
 
+from fedlv.data.site import open_site
 from fedlv.errors import UserError
 from fedlv.federation.study import Study, StudyFolder
 from fedlv.hospital.memory import Memory
+from fedlv.hospital.state import SiteState, enrol
 from fedlv.learning.network import build_network, set_weights
 from fedlv.learning.package import Model
+from fedlv.report.pages import write_reports
 from fedlv.settings import Settings
+from support import ROOT
 
 SETTINGS = {
     "study": "personalized",
@@ -138,3 +143,19 @@ def test_a_sites_checkpoint_opens_and_a_newer_one_is_refused(tmp_path):
     write_checkpoint(tmp_path / "round-00004.safetensors", ["optimiser"], {}, version="2")
     with pytest.raises(UserError, match="Upgrade fedlv"):
         Memory.after_round(tmp_path, 4)
+
+
+def test_results_open(tmp_path):
+    shutil.copy(ROOT / "tests/stored/phantom-results-1.json", tmp_path / "results.json")
+    (page,) = write_reports(tmp_path)
+    assert "0.963" in page.read_text()
+
+
+def test_stored_splits_are_used_as_they_are(site, tmp_path):
+    opened, state, settings = open_site(site), SiteState(tmp_path), Settings.parse(SETTINGS, source="test")
+    subjects = sorted(opened.subjects)
+    splits = {"train": subjects[:6], "validation": subjects[6:9], "test": subjects[9:]}
+    enrolment = {"format_version": 1, "data": opened.fingerprint(), "settings": SETTINGS}
+    (tmp_path / "study.json").write_text(json.dumps(enrolment))
+    (tmp_path / "splits.json").write_text(json.dumps({"format_version": 1, "subjects": splits}))
+    assert enrol(opened, state, settings) == splits

@@ -14,8 +14,8 @@ from fedlv.errors import UserError
 
 CAVITY_RANGE_ML = (2, 1200)
 # Myocardium lines over 0.8 of a left ventricle's border, and under 0.5 of a right ventricle's.
-_CLEAR_CONTRAST, _MIRROR_MARGIN = 0.45, 0.3  # sound labels of real scans all fit their own image best
 _MIN_ENCLOSED = 0.6
+_CLEAR_CONTRAST, _MIRROR_MARGIN = 0.45, 0.3  # sound labels of real scans all fit their own image best
 _MAX_LABEL_VALUES = 8
 _FIX_LABELS = "Set 'labels' (lv, myocardium) in site.yaml, or correct the file."
 

@@ -70,9 +70,8 @@ def score_scan(name: str, segmenter: Segmenter, scan: LabelledScan) -> tuple[Sca
     found_ml, reference_ml = (
         float(volume_ml(mask == CAVITY, scan.spacing)) for mask in (predicted, scan.mask)
     )
-    return ScanScore(
-        name, scan.scan.subject, scan.scan.phase, *lv, *myocardium, found_ml, reference_ml
-    ), predicted
+    values = (*lv, *myocardium, found_ml, reference_ml)
+    return ScanScore(name, scan.scan.subject, scan.scan.phase, *values), predicted
 
 
 def _review_slices(segmenter: Segmenter, scan: LabelledScan, predicted: np.ndarray) -> np.ndarray:

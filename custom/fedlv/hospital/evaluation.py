@@ -65,13 +65,22 @@ def score_scan(name: str, segmenter: Segmenter, scan: LabelledScan) -> tuple[Sca
         )
 
     lv = measure(CAVITY)
-    myocardium: tuple[float | None, float | None, float | None]
-    myocardium = measure(MYOCARDIUM) if scan.has_myocardium else (None, None, None)
+    wall_dice, wall_hd95, wall_oracle = measure(MYOCARDIUM) if scan.has_myocardium else (None, None, None)
     found_ml, reference_ml = (
         float(volume_ml(mask == CAVITY, scan.spacing)) for mask in (predicted, scan.mask)
     )
-    values = (*lv, *myocardium, found_ml, reference_ml)
-    return ScanScore(name, scan.scan.subject, scan.scan.phase, *values), predicted
+    score = ScanScore(
+        name,
+        scan.scan.subject,
+        scan.scan.phase,
+        *lv,
+        wall_dice,
+        wall_hd95,
+        wall_oracle,
+        found_ml,
+        reference_ml,
+    )
+    return score, predicted
 
 
 def _review_slices(segmenter: Segmenter, scan: LabelledScan, predicted: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ VICTIMS = {
     ("run", "client"): (("simulator_worker", "--client site-2 "), "site-2"),
     ("run", "server"): (("simulator.simulator ",), "simulator"),
     ("poc", "client"): (("client_train", "uid=site-2 "), "site-2"),
-    ("poc", "client job"): (("worker_process", "-n site-2 "), "site-2"),
+    ("poc", "client job"): (("worker_process", "-c site-2 "), "site-2"),
     ("poc", "server"): (("server_train",), "server"),
     ("poc", "server job"): (("runner_process",), "job"),
 }

@@ -127,7 +127,7 @@ def test_a_sites_kit_refuses_code_and_abort_job_stops_training(federation, tmp_p
         fedlv("build", "personalized", "--out", deployment.console.transfer / "with-code")
         meta = job_store(out / "poc/state/server") / deployment.console.submit("with-code") / "meta"
         wait_until(lambda: "FAILED_TO_RUN" in meta.read_text())
-        assert "site-1: BYOC not permitted" in meta.read_text()
+        assert "site-1: NVFLARE_ERROR: BYOC not permitted" in meta.read_text()
         job_id = deployment.console.submit("fedlv-job")
         wait_until(
             lambda: (

@@ -45,6 +45,8 @@ class Deployment:
         self._study = StudyFolder(self._state / "server" / settings.study)
         self._parties: dict[str, Guarded] = {}
         self._env = shared_machine_environment(settings)
+        # Otherwise a finished job waits 15 minutes for word from a site that has vanished.
+        self._env.setdefault("NVFLARE_CLIENT_OUTCOME_WAIT_TIMEOUT", "30")
         # The kits' scripts call python3, which must be this one.
         self._env["PATH"] = os.pathsep.join(
             [str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]

@@ -47,7 +47,7 @@ class Segmenter:
     def segment(self, volume: Volume) -> Segmentation:
         """Find the heart, and segment every frame."""
         content = content_box(volume.voxels)
-        if centre := self._find_heart(volume, content):
+        for centre in self._likely_hearts(volume, content):
             segmentation = self.segment_at(volume, centre)
             if _is_a_ventricle(segmentation, volume.spacing):
                 return segmentation
@@ -69,11 +69,12 @@ class Segmenter:
             confidence = max(confidence, float(possible.mean()) if possible.size else 0)
         return Segmentation(mask, touches_edge, confidence)
 
-    def _find_heart(self, volume: Volume, content: Box) -> Point | None:
+    def _likely_hearts(self, volume: Volume, content: Box) -> list[Point]:
+        """Centres, the one with the most confident cavity first."""
         frames = volume.voxels[_spread(len(volume.voxels), _SEARCH_FRAMES)]
         filled = np.flatnonzero(np.ptp(frames, axis=(0, 2, 3)) > 0)
         if not filled.size:
-            return None
+            return []
         # One slice from each frame in turn, so that a spoilt frame cannot hide the heart.
         chosen = filled[_spread(len(filled), _SEARCH_SLICES)]
         stack = np.stack([frames[number % len(frames), index] for number, index in enumerate(chosen)])
@@ -81,8 +82,7 @@ class Segmenter:
             self._look_at(stack, point, volume.spacing, content)
             for point in self._candidates(stack, volume.spacing, content)
         ]
-        evidence, centre = max(looks, default=(0.0, None), key=lambda look: look[0])
-        return centre if evidence else None
+        return [centre for evidence, centre in sorted(looks, key=lambda look: -look[0]) if evidence]
 
     def _candidates(self, stack: np.ndarray, spacing: Spacing, content: Box) -> list[Point]:
         """The places in the whole field of view that look most like a cavity."""

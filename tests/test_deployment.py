@@ -134,7 +134,7 @@ def test_a_sites_kit_refuses_code_and_abort_job_stops_training(federation, tmp_p
                 Progress.read(out / "poc/state/server/personalized/server/progress.json").phase == "fine_tune"
             )
         )
-        deployment.console.type(f"abort_job {job_id}")
+        deployment.console.type(f"abort_job {job_id}\ny")
         ledger = out / "poc/state/sites/site-1/personalized/ledger.csv"
         wait_until(lambda: load_csv(ledger)[-1]["kind"] == "fault:aborted", 20)
 

@@ -1,7 +1,10 @@
 """Sharing one machine's cores among several sites."""
 
+import ctypes
 import math
 import os
+import platform
+import struct
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,6 +16,8 @@ from fedlv.settings import Settings
 
 _SHARE_PER_NICE_STEP = 1.25
 _MAX_NICE = 19
+_TURN_NANOSECONDS = 100_000_000  # the longest that Linux allows
+_SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}  # system call numbers; Python has no wrapper
 
 
 def thread_share(settings: Settings) -> int:
@@ -42,6 +47,15 @@ def finish_together(work: Mapping[psutil.Process, int]) -> None:
         with suppress(psutil.Error, OSError):
             nice = min(process.nice() + steps, _MAX_NICE)
             process.nice(nice)
+            _take_long_turns(process.pid, nice)
             # Each client has its own scheduling group, which Linux weighs before its processes.
             Path(f"/proc/{process.pid}/autogroup").write_text(str(nice))
             time.sleep(0.11)  # the kernel takes ten such changes a second
+
+
+def _take_long_turns(pid: int, nice: int) -> None:
+    """Sites that swap every few milliseconds empty each other's caches. Linux before 6.12 ignores this."""
+    if call := _SCHED_SETATTR.get(platform.machine()):
+        fields = struct.Struct("IIQiIQQQ")  # size, policy, flags, nice, priority, runtime, deadline, period
+        request = fields.pack(fields.size, os.sched_getscheduler(pid), 0, nice, 0, _TURN_NANOSECONDS, 0, 0)
+        ctypes.CDLL(None).syscall(call, pid, request, 0)

@@ -21,6 +21,7 @@ from nvflare.apis.signal import Signal
 from fedlv.checkpoint import Weights
 from fedlv.errors import UserError
 from fedlv.federation.cores import thread_share
+from fedlv.federation.doorbell import Doorbell
 from fedlv.federation.outbox import ALIVE_TOPIC, ORDER_KEY, Outbox
 from fedlv.federation.places import SitePlace, kit_folder
 from fedlv.hospital.messages import Fault, SiteError
@@ -41,10 +42,14 @@ class SiteExecutor(Executor):
         self._participant: Participant | None = None
         self._abort = Signal()
         self._ended = threading.Event()
+        self._doorbell = Doorbell()
 
     def handle_event(self, event_type: str, fl_ctx: FLContext) -> None:
         if event_type == EventType.START_RUN:
             threading.Thread(target=self._show_life, args=[fl_ctx.get_engine()], daemon=True).start()
+            self._doorbell.connect(fl_ctx)
+        elif event_type == EventType.BEFORE_PULL_TASK:
+            self._doorbell.wait(fl_ctx)
         elif event_type in (EventType.ABOUT_TO_END_RUN, EventType.SWAP_OUT):
             self._ended.set()
 

@@ -17,6 +17,7 @@ from nvflare.apis.signal import Signal
 from fedlv.checkpoint import Weights
 from fedlv.errors import UserError
 from fedlv.federation.aggregators import RefusedError
+from fedlv.federation.doorbell import ring
 from fedlv.federation.outbox import ALIVE_TOPIC, FAULT_KEY, ORDER_KEY, REPORT_KEY
 from fedlv.hospital.messages import REPORT_OF_TASK, Fault
 from fedlv.settings import Settings
@@ -78,6 +79,8 @@ class Roster:
             content = DXO(DataKind.WEIGHTS, data=weights or {}, meta={ORDER_KEY: order | own})
             waiting[site] = Task(task, content.to_shareable(), result_received_cb=arrived)
             self._controller.broadcast(waiting[site], self._fl_ctx, targets=[site], min_responses=1)
+        if waiting:  # to NVFlare, no targets means all
+            ring(waiting, self._fl_ctx)
         reports = {}
         while waiting:
             if self._abort.triggered:

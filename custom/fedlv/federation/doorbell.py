@@ -1,0 +1,44 @@
+"""The server tells a site that a task is ready, so that the site neither polls nor starts late.
+
+NVFlare's clients only poll: the simulator's every half second, and a fast poll piles up threads.
+"""
+
+import threading
+import time
+from collections.abc import Iterable
+
+from nvflare.apis.fl_constant import ReturnCode
+from nvflare.apis.fl_context import FLContext
+from nvflare.apis.shareable import Shareable, make_reply
+
+_TOPIC = "fedlv.task_ready"
+_PATIENCE_SECONDS = 3  # a ring can be lost, so a site that hears none asks all the same
+_ABORT_CHECK_SECONDS = 0.25
+
+
+def ring(sites: Iterable[str], fl_ctx: FLContext) -> None:
+    fl_ctx.get_engine().send_aux_request(
+        targets=list(sites), topic=_TOPIC, request=Shareable(), timeout=0, fl_ctx=fl_ctx, optional=True
+    )
+
+
+class Doorbell:
+    """A site's end. It starts as if rung, since the first task may be older than this process."""
+
+    def __init__(self) -> None:
+        self._rung = threading.Event()
+        self._rung.set()
+
+    def connect(self, fl_ctx: FLContext) -> None:
+        fl_ctx.get_engine().register_aux_message_handler(topic=_TOPIC, message_handle_func=self._hear)
+
+    def wait(self, fl_ctx: FLContext) -> None:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while not self._rung.wait(_ABORT_CHECK_SECONDS):
+            if time.monotonic() > deadline or fl_ctx.get_run_abort_signal().triggered:
+                return
+        self._rung.clear()
+
+    def _hear(self, topic: str, request: Shareable, fl_ctx: FLContext) -> Shareable:
+        self._rung.set()
+        return make_reply(ReturnCode.OK)

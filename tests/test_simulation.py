@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from fedlv.checkpoint import load_checkpoint
 from fedlv.federation.bundle import job_names, job_settings
 from fedlv.learning.package import Model
-from support import TINY, fedlv, load_csv, load_json, sets, weights_of
+from support import ROOT, TINY, fedlv, load_csv, load_json, sets, weights_of
 
 
 def stock_simulator(sites, job, workspace, clients):
@@ -45,6 +45,7 @@ def test_the_demo_learns_and_leaves_what_the_contract_names(demo):
     assert len(weights_of(demo)) == 4
     kinds = [row["kind"] for row in load_csv(demo / "sites/site-1/ledger.csv")]
     assert kinds == ["histogram", "match", *["weights"] * 10, "validate", "fine_tune", "test"]
+    assert "train | round 10/10" in (demo / "server/log.txt").read_text()
     curves = EventAccumulator(str(demo / "server/tensorboard/site-2")).Reload()
     assert [event.step for event in curves.Tensors("validation/lv_dice")] == list(range(1, 11))
 
@@ -81,6 +82,22 @@ def test_a_built_job_runs_under_the_stock_simulator(federation, unbroken, tmp_pa
         load_json(tmp_path / "workspace/results.json")["overall"]
         == load_json(unbroken / "results.json")["overall"]
     )
+
+
+def test_a_waiting_site_asks_for_a_task_only_when_the_server_rings(federation, tmp_path):
+    fedlv("build", "cyclic", "--out", tmp_path / "job", *sets(TINY))
+    shutil.copy(ROOT / "tests/poll_counter.py", tmp_path / "job/app/custom")
+    config = load_json(tmp_path / "job/app/config/config_fed_client.json")
+    config["components"] = [
+        {"id": "polls", "path": "poll_counter.PollCounter", "args": {"folder": str(tmp_path)}}
+    ]
+    (tmp_path / "job/app/config/config_fed_client.json").write_text(json.dumps(config))
+    done = stock_simulator(federation, tmp_path / "job", tmp_path / "workspace", "site-1,site-2")
+    assert (tmp_path / "workspace/results.json").exists(), done.stdout
+    for site in ("site-1", "site-2"):
+        tasks = len(load_csv(tmp_path / f"workspace/sites/{site}/ledger.csv"))
+        # One more may come before the first task, and one after the last.
+        assert tasks <= len((tmp_path / f"{site}.polls").read_text()) <= tasks + 2
 
 
 def test_a_quorum_goes_on_without_a_site_that_refuses_and_filters_spare_the_histogram(

@@ -18,7 +18,7 @@ console = Console(markup=False, highlight=False, emoji=False)
 def live_progress(prefix: str = "") -> Iterator[Callable[[Progress], None]]:
     """One line that updates in a terminal; in a log, a line for each change."""
     shown = ""
-    with console.status(Text(f"{prefix}starting")) as status:
+    with console.status(Text(f"{prefix}starting"), refresh_per_second=4) as status:
 
         def watch(progress: Progress) -> None:
             nonlocal shown
@@ -45,7 +45,7 @@ def show_scores(results: Mapping[str, Any]) -> None:
     overall = results["overall"]
     print(f"Missed scans: {pair(overall, 'lv', 'failures', digits=0)}.")
     print(
-        f"Oracle crop, which needs the label: "
+        "Oracle crop, which needs the label: "
         f"cavity Dice {pair(overall, 'oracle_crop', 'lv', 'dice', digits=3)}."
     )
     for reason in results.get("dropped", {}).values():

@@ -1,5 +1,6 @@
 """The NVFlare workflow: histogram, matching, FedAvg, fine-tuning and testing."""
 
+import logging
 import shutil
 import time
 from contextlib import closing
@@ -11,6 +12,7 @@ from nvflare.apis.fl_context import FLContext
 from nvflare.apis.impl.controller import Controller
 from nvflare.apis.signal import Signal
 from nvflare.app_common.abstract.fl_model import FLModel
+from nvflare.fuel.utils.buffer_list import ConsumableBufferList
 
 from fedlv.errors import UserError
 from fedlv.federation.monitor import Monitor
@@ -165,6 +167,9 @@ class PersonalizedFedAvg(Controller):
 
     def start_controller(self, fl_ctx: FLContext) -> None:
         self.histograms, self.fedavg = map(fl_ctx.get_engine().get_component, self._aggregator_ids)
+        self.logger.setLevel(logging.INFO)  # the progress lines, however quiet NVFlare is told to be
+        # NVFlare spells out every byte of each message for a debug line, even one that it never logs.
+        ConsumableBufferList.__repr__ = object.__repr__
 
     def control_flow(self, abort_signal: Signal, fl_ctx: FLContext) -> None:
         self.folder = StudyFolder(server_folder(fl_ctx, self.settings.study))

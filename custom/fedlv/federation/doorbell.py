@@ -4,7 +4,6 @@ NVFlare's clients only poll: the simulator's every half second, and a fast poll 
 """
 
 import threading
-import time
 from collections.abc import Iterable
 
 from nvflare.apis.fl_constant import ReturnCode
@@ -12,7 +11,7 @@ from nvflare.apis.fl_context import FLContext
 from nvflare.apis.shareable import Shareable, make_reply
 
 _TOPIC = "fedlv.task_ready"
-_PATIENCE_SECONDS = 3  # a ring can be lost, so a site that hears none asks all the same
+_PATIENCE_SECONDS = 5  # a ring can be lost, so a site that hears none asks all the same
 _ABORT_CHECK_SECONDS = 0.25
 
 
@@ -33,11 +32,12 @@ class Doorbell:
         fl_ctx.get_engine().register_aux_message_handler(topic=_TOPIC, message_handle_func=self._hear)
 
     def wait(self, fl_ctx: FLContext) -> None:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while not self._rung.wait(_ABORT_CHECK_SECONDS):
-            if time.monotonic() > deadline or fl_ctx.get_run_abort_signal().triggered:
+        for _ in range(round(_PATIENCE_SECONDS / _ABORT_CHECK_SECONDS)):
+            if self._rung.wait(_ABORT_CHECK_SECONDS):
+                self._rung.clear()
                 return
-        self._rung.clear()
+            if fl_ctx.get_run_abort_signal().triggered:
+                return
 
     def _hear(self, topic: str, request: Shareable, fl_ctx: FLContext) -> Shareable:
         self._rung.set()

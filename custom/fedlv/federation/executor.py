@@ -30,7 +30,8 @@ from fedlv.hospital.state import SiteState, enrol, require_enough_subjects
 from fedlv.schema import Record
 from fedlv.settings import Settings
 
-_SIGN_OF_LIFE_SECONDS = 2
+_MIN_SIGN_OF_LIFE_SECONDS = 2.0
+_SIGNS_OF_LIFE_PER_TIMEOUT = 10
 
 
 class SiteExecutor(Executor):
@@ -43,6 +44,7 @@ class SiteExecutor(Executor):
         self._abort = Signal()
         self._ended = threading.Event()
         self._doorbell = Doorbell()
+        self._sign_of_life_seconds = _MIN_SIGN_OF_LIFE_SECONDS
 
     def handle_event(self, event_type: str, fl_ctx: FLContext) -> None:
         if event_type == EventType.START_RUN:
@@ -101,6 +103,9 @@ class SiteExecutor(Executor):
             self._place = place = SitePlace.of(fl_ctx, settings.study)
         except UserError as error:
             raise SiteError(Fault.BAD_CONFIGURATION, str(error)) from None
+        self._sign_of_life_seconds = max(
+            _MIN_SIGN_OF_LIFE_SECONDS, settings.site_timeout / _SIGNS_OF_LIFE_PER_TIMEOUT
+        )
         if place.kit and settings.workflow == "centralised":
             raise SiteError(
                 Fault.SIMULATION_ONLY, "Centralised training pools scans, so it runs in simulation only."
@@ -138,7 +143,7 @@ class SiteExecutor(Executor):
 
     def _show_life(self, engine: Any) -> None:
         """Lets the server tell a slow site from a dead one."""
-        while not self._ended.wait(_SIGN_OF_LIFE_SECONDS):
+        while not self._ended.wait(self._sign_of_life_seconds):
             with engine.new_context() as fl_ctx:
                 engine.send_aux_request(
                     targets=["server"],

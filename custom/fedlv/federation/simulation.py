@@ -8,6 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import psutil
+
 from fedlv.data.checks import require_sound
 from fedlv.data.site import Site, open_site, site_folders
 from fedlv.data.splits import split_subjects
@@ -65,7 +67,8 @@ def simulate(
         if folder.results.exists():
             return
         folder.progress.unlink(missing_ok=True)
-        env = shared_machine_environment(settings)
+        # NVFlare's own account of a round is over a hundred lines, which take time and bury ours.
+        env = {"FL_LOG_LEVEL": "WARNING"} | shared_machine_environment(settings)
         env |= {SITES_VARIABLE: str(federation.resolve()), OUT_VARIABLE: str(folder.root)}
         # The simulator wipes its workspace, and cannot cope with a space in the path.
         with TemporaryDirectory(prefix="fedlv-") as scratch:
@@ -109,12 +112,14 @@ def _follow(
             )
         seen |= clients.keys()
         if progress.phase == "train" and not balanced:
-            caches = {name: SiteState(folder.root / "sites" / name).training_slices for name in clients}
-            finish_together(
-                {clients[name]: path.stat().st_size for name, path in caches.items() if path.exists()}
-            )
+            _share_cores(clients, folder)
             balanced = True
         time.sleep(POLL_SECONDS)
+
+
+def _share_cores(clients: dict[str, psutil.Process], folder: StudyFolder) -> None:
+    caches = {name: SiteState(folder.root / "sites" / name).training_slices for name in clients}
+    finish_together({clients[name]: path.stat().st_size for name, path in caches.items() if path.exists()})
 
 
 def _keep_server_log(source: Path, target: Path) -> None:

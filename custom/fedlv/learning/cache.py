@@ -1,6 +1,7 @@
 """Slices preprocessed once and kept on disk, so that a site's data need not fit in memory."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -72,10 +73,11 @@ class SliceCache:
 
     def _read(self, rows: np.ndarray) -> torch.Tensor:
         batch = np.empty((len(rows), *self._shape), np.uint8)
-        for planes, row in zip(batch, rows, strict=True):
-            path, place = self._places[row]
+        wanted = zip(batch, (self._places[row] for row in rows), strict=True)
+        for path, group in groupby(wanted, key=lambda each: each[1][0]):
             with path.open("rb", buffering=0) as file:
-                file.seek(place * planes.size)
-                if file.readinto(planes.data) != planes.size:
-                    raise OSError(f"{path} is cut short. Delete its folder; it is rebuilt.")
+                for planes, (_, place) in group:
+                    file.seek(place * planes.size)
+                    if file.readinto(planes.data) != planes.size:
+                        raise OSError(f"{path} is cut short. Delete its folder; it is rebuilt.")
         return torch.from_numpy(batch).to(self._device)

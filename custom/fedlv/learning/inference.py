@@ -48,14 +48,17 @@ class Segmenter:
         """Find the heart, and segment every frame."""
         content = content_box(volume.voxels)
         for centre in self._likely_hearts(volume, content):
-            segmentation = self.segment_at(volume, centre)
+            segmentation = self._segment_crop(volume, centre, content)
             if _is_a_ventricle(segmentation, volume.spacing):
                 return segmentation
         return Segmentation(np.zeros(volume.voxels.shape, np.uint8))
 
     def segment_at(self, volume: Volume, centre: Point) -> Segmentation:
         """Segment the crop around `centre`. The label's centre gives the oracle crop."""
-        window = self.preprocessing.window(centre, volume.spacing, content_box(volume.voxels))
+        return self._segment_crop(volume, centre, content_box(volume.voxels))
+
+    def _segment_crop(self, volume: Volume, centre: Point, content: Box) -> Segmentation:
+        window = self.preprocessing.window(centre, volume.spacing, content)
         mask = np.zeros(volume.voxels.shape, np.uint8)
         touches_edge, confidence = False, 0.0
         for frame, image in enumerate(volume.voxels):

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from fedlv.learning.optimiser import Optimiser
 from fedlv.settings import Settings
 
 _WARM_UP_SHARE = 0.03
+_SLICES_AHEAD = 96
 
 
 def batches_of(slices: int, batch_size: int, rng: np.random.Generator) -> list[np.ndarray]:
@@ -49,12 +50,10 @@ class Trainer:
         )
         self.network.train()
         losses = []
-        for number, rows in enumerate(batches):
+        for number, batch in enumerate(self._prepared(slices, batches, rng)):
             self.on_batch()
-            images, targets = random_views(slices.load(rows), rng, augment=settings.augment)
-            known = torch.as_tensor(slices.has_myocardium[rows], device=images.device)
             progress = (epoch + (number + 0.5) / len(batches)) / epochs
-            losses.append(self.step(images, targets, known, peak_rate * self._rate_factor(progress), anchor))
+            losses.append(self.step(*batch, peak_rate * self._rate_factor(progress), anchor))
         return float(torch.stack(losses).mean())
 
     def step(
@@ -73,6 +72,19 @@ class Trainer:
             parameter.grad.add_(parameter.detach() - start, alpha=self.settings.proximal_mu)
         self.optimiser.step(rate)
         return loss.detach()
+
+    def _prepared(
+        self, slices: SliceCache, batches: Sequence[np.ndarray], rng: np.random.Generator
+    ) -> Iterator[tuple[torch.Tensor, torch.Tensor, torch.Tensor]]:
+        """Several batches at a go, because a step empties the processor's caches of this code."""
+        ahead = math.ceil(_SLICES_AHEAD / self.settings.batch_size)
+        for start in range(0, len(batches), ahead):
+            ready = []
+            for rows in batches[start : start + ahead]:
+                images, targets = random_views(slices.load(rows), rng, augment=self.settings.augment)
+                known = torch.as_tensor(slices.has_myocardium[rows], device=images.device)
+                ready.append((images, targets, known))
+            yield from ready
 
     def _rate_factor(self, progress: float) -> float:
         if self.settings.schedule == "constant":

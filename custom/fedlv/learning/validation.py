@@ -30,10 +30,11 @@ def validate(
         on_batch()
         planes = slices.load(rows)
         logits = logits_of(network, planes[:, :1])
-        predicted, true = logits[:, 1:] >= logits.amax(dim=1, keepdim=True), planes[:, 1:] > 0.5
-        counts.append(
-            torch.stack([predicted & true, predicted, true], dim=1).sum(dim=(3, 4), dtype=torch.int32)
-        )
+        # Zeros and ones as floats: torch sums those far faster than booleans, and exactly over a slice.
+        true = planes[:, 1:].round()
+        predicted = torch.ge(logits[:, 1:], logits.amax(dim=1, keepdim=True), out=torch.empty_like(true))
+        sums = [each.sum(dim=(2, 3)) for each in (predicted * true, predicted, true)]
+        counts.append(torch.stack(sums, dim=1).int())
     if not counts:
         return []
     starts = np.cumsum([0] + [scan["slices"] for scan in slices.scans[:-1]])

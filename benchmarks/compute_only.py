@@ -1,7 +1,5 @@
-"""One core's share of a round's arithmetic, on ready tensors: compute_only.py RUN CORE CORES ROUNDS."""
+"""One core's share of a round's arithmetic, repeated on ready tensors: compute_only.py RUN LOG CORE CORES."""
 
-import json
-import resource
 import sys
 import time
 from pathlib import Path
@@ -16,7 +14,8 @@ from fedlv.learning.trainer import Trainer, batches_of
 from fedlv.learning.validation import BATCH_SIZE
 from fedlv.settings import Settings
 
-run, core, cores, rounds = Path(sys.argv[1]), *map(int, sys.argv[2:])
+run, log = map(Path, sys.argv[1:3])
+core, cores = map(int, sys.argv[3:])
 settings, cpu, rng = Settings(), torch.device("cpu"), np.random.default_rng(0)
 training, validation = [], []
 for site in sorted(run.glob("sites/*")):
@@ -29,8 +28,9 @@ training = [
 ]
 validation = [slices.load(rows)[:, :1].contiguous() for slices, rows in validation[core::cores]]
 trainer = Trainer(settings, cpu)
-times = [time.time()]
-for _ in range(rounds):
+while True:
+    with log.open("a") as file:
+        file.write(f"{core} {time.time()}\n")
     trainer.network.train()
     for batch in training:
         trainer.step(*batch, settings.learning_rate)
@@ -38,5 +38,3 @@ for _ in range(rounds):
     with torch.inference_mode():
         for images in validation:
             logits_of(trainer.network, images)
-    times.append(time.time())
-print(json.dumps({"times": times, "megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}))

@@ -28,6 +28,15 @@ class Watched:
         return round(max((size for _, size in self.megabytes[role]), default=0))
 
 
+def role_of(process):
+    return "client" if "--client" in process.cmdline() else "server"
+
+
+def peak_megabytes(process):
+    lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
+    return next(round(int(line.split()[1]) / 1024) for line in lines if line.startswith("VmHWM"))
+
+
 def watch(command, log, env=None, on_tick=lambda: None):
     began, megabytes = time.time(), defaultdict(list)
     with log.open("w") as output:
@@ -38,7 +47,7 @@ def watch(command, log, env=None, on_tick=lambda: None):
             sizes = defaultdict(int)
             with suppress(psutil.NoSuchProcess):
                 for child in process.children(recursive=True):
-                    role = "client" if "--client" in child.cmdline() else "server"
+                    role = role_of(child)
                     sizes[role] = max(sizes[role], child.memory_info().rss / 2**20)
             for role, size in sizes.items():
                 megabytes[role].append((time.time(), size))

@@ -3,7 +3,6 @@
 Network, crop, batch, loss, optimiser, augmentations and validation are fedlv's; the plumbing is stock.
 """
 
-import json
 import math
 import os
 import time
@@ -108,7 +107,7 @@ def main():
         network.load_state_dict(model.params)
         dice = validate(network, validation)
         with Path(os.environ["ROUND_LOG"]).open("a") as log:
-            log.write(json.dumps({"round": model.current_round, "time": received}) + "\n")
+            log.write(f"{model.current_round} {received}\n")
         network.train()
         rate = SETTINGS.learning_rate * (1 + math.cos(math.pi * model.current_round / model.total_rounds)) / 2
         for batch in loader:

@@ -20,6 +20,6 @@ FedAvgRecipe(
     train_script=str(Path(__file__).with_name("client.py")),
     key_metric="dice",
 ).export(str(folder))
-# NVFlare's default of 2 s between task requests would be a handicap, so this job polls as fedlv's does.
+# NVFlare's default of 2 s between task requests would be a handicap, so this job takes fedlv's interval.
 (path,) = folder.rglob("config_fed_server.json")
-path.write_text(json.dumps(json.loads(path.read_text()) | {"server": {"task_request_interval": 0.2}}))
+path.write_text(json.dumps(json.loads(path.read_text()) | {"server": {"task_request_interval": 0.05}}))

@@ -1,5 +1,6 @@
 """The NVFlare workflow: histogram, matching, FedAvg, fine-tuning and testing."""
 
+import gc
 import logging
 import shutil
 import time
@@ -170,6 +171,7 @@ class PersonalizedFedAvg(Controller):
         self.logger.setLevel(logging.INFO)  # the progress lines, however quiet NVFlare is told to be
         # NVFlare spells out every byte of each message for a debug line, even one that it never logs.
         ConsumableBufferList.__repr__ = object.__repr__
+        gc.freeze()  # or every full collection walks all of torch and MONAI
 
     def control_flow(self, abort_signal: Signal, fl_ctx: FLContext) -> None:
         self.folder = StudyFolder(server_folder(fl_ctx, self.settings.study))

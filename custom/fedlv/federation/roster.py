@@ -1,5 +1,6 @@
 """The server's side of each exchange: who is asked, who is waited for, and who has dropped out."""
 
+import gc
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -81,6 +82,8 @@ class Roster:
             self._controller.broadcast(waiting[site], self._fl_ctx, targets=[site], min_responses=1)
         if waiting:  # to NVFlare, no targets means all
             ring(waiting, self._fl_ctx)
+        # NVFlare leaves old tasks, with their weights, in cycles that Python would seldom get round to.
+        gc.collect()
         reports = {}
         while waiting:
             if self._abort.triggered:

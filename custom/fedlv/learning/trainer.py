@@ -49,12 +49,13 @@ class Trainer:
             [parameter.detach().clone() for parameter in self._parameters] if settings.proximal_mu else []
         )
         self.network.train()
-        losses = []
+        # Not a list: small tensors that outlive their step fragment the heap, more with each batch.
+        losses = self._parameters[0].new_empty(len(batches))
         for number, batch in enumerate(self._prepared(slices, batches, rng)):
             self.on_batch()
             progress = (epoch + (number + 0.5) / len(batches)) / epochs
-            losses.append(self.step(*batch, peak_rate * self._rate_factor(progress), anchor))
-        return float(torch.stack(losses).mean())
+            losses[number] = self.step(*batch, peak_rate * self._rate_factor(progress), anchor)
+        return float(losses.mean())
 
     def step(
         self,

@@ -24,8 +24,10 @@ class CropDice:
 def validate(
     network: nn.Module, slices: SliceCache, on_batch: Callable[[], None] = lambda: None
 ) -> list[CropDice]:
+    if not len(slices):
+        return []
     network.eval()
-    counts = []
+    counts = next(network.parameters()).new_empty((len(slices), 3, 2))
     for rows in slices.in_order(BATCH_SIZE):
         on_batch()
         planes = slices.load(rows)
@@ -34,11 +36,9 @@ def validate(
         true = planes[:, 1:].round()
         predicted = torch.ge(logits[:, 1:], logits.amax(dim=1, keepdim=True), out=torch.empty_like(true))
         sums = [each.sum(dim=(2, 3)) for each in (predicted * true, predicted, true)]
-        counts.append(torch.stack(sums, dim=1).int())
-    if not counts:
-        return []
+        counts[rows[0] : rows[-1] + 1] = torch.stack(sums, dim=1)
     starts = np.cumsum([0] + [scan["slices"] for scan in slices.scans[:-1]])
-    totals = np.add.reduceat(torch.cat(counts).cpu().numpy(), starts)
+    totals = np.add.reduceat(counts.int().cpu().numpy(), starts)
     dice = 2 * totals[:, 0] / np.maximum(totals[:, 1] + totals[:, 2], 1)
     return [
         CropDice(scan["subject"], float(lv), float(myocardium) if scan["myocardium"] else None)

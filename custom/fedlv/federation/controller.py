@@ -60,7 +60,9 @@ class PersonalizedFedAvg(Controller):
         history = self.study.history
         history.matched |= self._ask_all("match", histogram=history.global_histogram)
         if not history.rounds:
-            network = build_network(self.settings.channels, seed=self.settings.seed)
+            network = build_network(
+                self.settings.channels, seed=self.settings.seed, learning_rate=self.settings.learning_rate
+            )
             local = local_layer_names(network, self.settings.local_layers)
             self.study.weights = {
                 name: values for name, values in get_weights(network).items() if name not in local

@@ -15,6 +15,7 @@ from fedlv.learning.device import mixed_precision
 ARCHITECTURE = "packed-dynunet"
 CLASSES = 3
 _PACK = 2
+_SLOW_RATE = 1e-4
 
 
 class PackedUNet(nn.Module):
@@ -23,7 +24,7 @@ class PackedUNet(nn.Module):
     No detail is lost, and no convolution runs at full resolution, where it costs most.
     """
 
-    def __init__(self, channels: Sequence[int]) -> None:
+    def __init__(self, channels: Sequence[int], *, slow_learner: bool = False) -> None:
         super().__init__()
         halvings = [2] * (len(channels) - 1)
         self.unet = DynUNet(
@@ -37,10 +38,12 @@ class PackedUNet(nn.Module):
             norm_name="batch",
             act_name=("relu", {"inplace": True}),
         )
-        # Start by answering "background", which saves the first dozens of steps.
+        # Start by answering "background", which saves the first dozens of steps. Small steps never grow
+        # this layer enough for a confident answer, so a slow learner starts with it at full size.
+        gain, bias = (4.0, -5.0) if slow_learner else (0.3, -2.5)
         output = self.unet.output_block.conv.conv
-        output.weight.data *= 0.3
-        output.bias.data[_PACK**2 :] = -2.5
+        output.weight.data *= gain
+        output.bias.data[_PACK**2 :] = bias
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         packed = functional.pixel_unshuffle(images * 4 - 1.5, _PACK).contiguous(
@@ -49,10 +52,11 @@ class PackedUNet(nn.Module):
         return functional.pixel_shuffle(self.unet(packed), _PACK)
 
 
-def build_network(channels: Sequence[int], *, seed: int = 0) -> nn.Module:
+def build_network(channels: Sequence[int], *, seed: int = 0, learning_rate: float = 1.0) -> nn.Module:
+    """`seed` and `learning_rate` decide only the first weights."""
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        network = PackedUNet(channels)
+        network = PackedUNet(channels, slow_learner=learning_rate <= _SLOW_RATE)
     return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 

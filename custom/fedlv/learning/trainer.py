@@ -31,7 +31,9 @@ class Trainer:
     ) -> None:
         self.settings = settings
         self.on_batch = on_batch
-        self.network = build_network(settings.channels, seed=settings.seed).to(device)
+        self.network = build_network(
+            settings.channels, seed=settings.seed, learning_rate=settings.learning_rate
+        ).to(device)
         self._parameters = list(self.network.parameters())
         self.optimiser = Optimiser(self._parameters, settings)
 

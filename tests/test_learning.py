@@ -9,7 +9,9 @@ from fedlv.histogram import histogram_of
 from fedlv.learning.augment import random_views
 from fedlv.learning.crops import Preprocessing, cavity_centre, content_box
 from fedlv.learning.loss import segmentation_loss
-from fedlv.learning.network import build_network, get_weights, local_layer_names
+from fedlv.learning.network import build_network, get_weights, local_layer_names, logits_of
+from fedlv.learning.trainer import Trainer
+from fedlv.settings import Settings
 
 NATIVE = Preprocessing(crop_size=32, spacing_mm=None)
 SPACING = (10, 1.3, 1.7)
@@ -91,3 +93,13 @@ def test_local_layers_are_the_ones_that_each_method_names():
     assert local_layer_names(network, "batch_norm") == {name for name in everything if ".norm" in name}
     assert {name.split(".")[1] for name in local_layer_names(network, "top")} == {"upsamples", "output_block"}
     assert (local_layer_names(network, "all"), local_layer_names(network, "none")) == (everything, set())
+
+
+def test_the_papers_small_steps_reach_a_confident_cavity():
+    settings = Settings(optimiser="adam", learning_rate=1e-4, channels=(16, 16, 16), crop_size=32)
+    trainer = Trainer(settings, torch.device("cpu"))
+    disc = torch.tensor(np.hypot(*np.mgrid[-16:16, -16:16]) < 6).float().expand(2, 1, 32, 32)
+    targets = torch.cat([disc, torch.zeros_like(disc)], dim=1)
+    for _ in range(150):
+        trainer.step(disc, targets, torch.tensor([True, True]), settings.learning_rate)
+    assert logits_of(trainer.network, disc).softmax(dim=1)[:, 1:2][disc > 0].mean() > 0.72

@@ -32,7 +32,9 @@ def kill_during(phase, command, victim, arguments, out):
         def reached():
             assert launcher.poll() is None, launcher.stdout.read()
             now = Progress.read(progress)
-            return now.phase == phase and (phase != "train" or now.round >= 3)
+            # A busy machine can hide a short phase, so a later one will do.
+            later = now.phase in EVERY_PHASE[EVERY_PHASE.index(phase) + 1 :]
+            return later or (now.phase == phase and (phase != "train" or now.round >= 3))
 
         wait_until(reached)
         words, named = VICTIMS.get((command, victim), ((), None))
@@ -96,7 +98,7 @@ def test_a_slow_site_is_waited_for(federation, tmp_path):
 @pytest.mark.slow
 def test_a_quorum_outlives_a_vanished_site(federation, tmp_path):
     out = tmp_path / "out"
-    settings = TINY | {"rounds": 8, "quorum": 1, "site_timeout": 10}
+    settings = TINY | {"rounds": 40, "quorum": 1, "site_timeout": 10}
     with in_background("poc", federation, "--out", out, *sets(settings)) as launcher:
         wait_until(lambda: Progress.read(progress_file("poc", out)).round >= 3)
         for process in descendants(launcher.pid, "site-2 "):

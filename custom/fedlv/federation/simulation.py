@@ -67,7 +67,7 @@ def simulate(
         if folder.results.exists():
             return
         folder.progress.unlink(missing_ok=True)
-        # NVFlare's own account of a round is over a hundred lines, which take time and bury ours.
+        # NVFlare's own account of a round is dozens of lines, which take time and bury ours.
         env = {"FL_LOG_LEVEL": "WARNING"} | shared_machine_environment(settings)
         env |= {SITES_VARIABLE: str(federation.resolve()), OUT_VARIABLE: str(folder.root)}
         # The simulator wipes its workspace, and cannot cope with a space in the path.

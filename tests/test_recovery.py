@@ -59,7 +59,7 @@ def resume_after(phases, command, victim, federation, unbroken, out):
     assert results["overall"] == load_json(unbroken / "results.json")["overall"]
 
 
-@pytest.mark.parametrize("victim", ["client", "launcher"])
+@pytest.mark.parametrize("victim", ["client", pytest.param("launcher", marks=pytest.mark.slow)])
 def test_a_kill_during_training(federation, unbroken, tmp_path, victim):
     resume_after(["train"], "run", victim, federation, unbroken, tmp_path / "out")
 

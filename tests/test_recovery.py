@@ -32,9 +32,7 @@ def kill_during(phase, command, victim, arguments, out):
         def reached():
             assert launcher.poll() is None, launcher.stdout.read()
             now = Progress.read(progress)
-            # A busy machine can hide a short phase, so a later one will do.
-            later = now.phase in EVERY_PHASE[EVERY_PHASE.index(phase) + 1 :]
-            return later or (now.phase == phase and (phase != "train" or now.round >= 3))
+            return now.phase == phase and (phase != "train" or now.round >= 3)
 
         wait_until(reached)
         words, named = VICTIMS.get((command, victim), ((), None))

@@ -37,12 +37,10 @@ def peak_megabytes(process):
     return next(round(int(line.split()[1]) / 1024) for line in lines if line.startswith("VmHWM"))
 
 
-def watch(command, log, env=None, on_tick=lambda: None):
+def watch(command, log, on_tick):
     began, megabytes = time.time(), defaultdict(list)
     with log.open("w") as output:
-        process = psutil.Popen(
-            [str(word) for word in command], env=env, stdout=output, stderr=subprocess.STDOUT
-        )
+        process = psutil.Popen([str(word) for word in command], stdout=output, stderr=subprocess.STDOUT)
         while process.poll() is None:
             sizes = defaultdict(int)
             with suppress(psutil.NoSuchProcess):

@@ -114,11 +114,17 @@ class Settings(Record):
 
     def differences(self, identity: dict[str, Any]) -> list[str]:
         """How these settings depart from a stored `identity`, in words."""
+        stored = Settings.from_stored(identity).identity()
         return [
-            f"{key} was {identity.get(key)} and is now {value}"
+            f"{key} was {stored[key]} and is now {value}"
             for key, value in self.identity().items()
-            if identity.get(key) != value
+            if stored[key] != value
         ]
+
+    @classmethod
+    def from_stored(cls, identity: dict[str, Any]) -> "Settings":
+        """The settings that a study or a model package recorded, in whichever release."""
+        return cls.parse(identity, source="The stored settings")
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """A hospital's data folder, read in place."""
 
 import hashlib
+import json
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -36,7 +37,9 @@ class Site:
 
     def fingerprint(self) -> str:
         """Changes with any scan, label or label value, but not when the folder moves."""
-        digest = hashlib.sha256(self.labels.model_dump_json().encode())
+        # Stored studies hold this digest, so its form must not follow the labels model.
+        values = {"lv": self.labels.lv, "myocardium": self.labels.myocardium}
+        digest = hashlib.sha256(json.dumps(values, separators=(",", ":")).encode())
         for scan in self.scans:
             digest.update(repr((scan.subject, scan.phase, scan.frame, scan.split)).encode())
             for path in (scan.image, scan.label):

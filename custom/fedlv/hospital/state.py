@@ -85,7 +85,7 @@ def enrol(site: Site, state: SiteState, settings: Settings, *, checked: bool = F
         "settings": settings.identity(),
     }
     stored = read_json(state.enrolment) if state.enrolment.exists() else None
-    if stored == enrolment:
+    if stored and stored["data"] == enrolment["data"] and not settings.differences(stored["settings"]):
         return read_json(state.splits)["subjects"]
     if stored and state.histograms.exists():
         remedy = "Put that back, or start a new study in another folder."

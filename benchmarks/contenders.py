@@ -8,10 +8,10 @@ from pathlib import Path
 
 from fedlv.checkpoint import load_checkpoint
 from fedlv.data.site import site_folders
-from fedlv.federation.cores import shared_machine_environment
-from fedlv.federation.progress import Progress
-from fedlv.federation.study import StudyFolder
+from fedlv.launch.cores import shared_machine_environment
 from fedlv.settings import Settings
+from fedlv.study.progress import Progress
+from fedlv.study.record import StudyFolder
 from measuring import cores
 from turns import Job
 

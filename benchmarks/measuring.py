@@ -14,8 +14,8 @@ from statistics import median
 
 import psutil
 
-from fedlv.federation.progress import Progress
 from fedlv.files import read_json
+from fedlv.study.progress import Progress
 
 
 @dataclass

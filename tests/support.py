@@ -64,7 +64,7 @@ def descendants(pid, *words):
     for process in psutil.Process(pid).children(recursive=True):
         with suppress(psutil.NoSuchProcess):
             line = " ".join(process.cmdline()) + " "
-            if "fedlv.federation.guard" not in line and all(word in line for word in words):
+            if "fedlv.launch.guard" not in line and all(word in line for word in words):
                 found.append(process)
     return found
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from fedlv.federation.cores import finish_together
+from fedlv.launch.cores import finish_together
 
 
 @pytest.fixture

@@ -12,11 +12,11 @@ import nibabel as nib
 import psutil
 import pytest
 
-from fedlv.federation import deployment as deployment_module
-from fedlv.federation.bundle import job_settings
-from fedlv.federation.deployment import Deployment
-from fedlv.federation.kit import job_store
-from fedlv.federation.progress import Progress, StudyFailed
+from fedlv.launch import deployment as deployment_module
+from fedlv.launch.bundle import job_settings
+from fedlv.launch.deployment import Deployment
+from fedlv.launch.kit import job_store
+from fedlv.study.progress import Progress, StudyFailed
 from support import (
     ROOT,
     TINY,

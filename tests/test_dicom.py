@@ -5,8 +5,8 @@ import pytest
 from pydicom.uid import JPEG2000Lossless, JPEGLSLossless, RLELossless
 
 from dicom_exports import AXIAL, SHORT_AXIS, classic, enhanced, export, position, series_for_each_slice
-from fedlv.data.dicom import read_cine
-from fedlv.data.volume import Volume
+from fedlv.data.images.dicom import read_cine
+from fedlv.data.images.volume import Volume
 from fedlv.errors import UserError
 from fedlv.prediction.dicom_seg import write_seg
 

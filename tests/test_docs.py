@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from fedlv.federation.bundle import job_names
+from fedlv.launch.bundle import job_names
 from fedlv.settings import Settings
 from support import ROOT
 

@@ -11,13 +11,14 @@ from safetensors.numpy import save
 
 from fedlv.data.site import open_site
 from fedlv.errors import UserError
-from fedlv.federation.study import Study, StudyFolder
+from fedlv.hospital.enrolment import enrol
 from fedlv.hospital.memory import Memory
-from fedlv.hospital.state import SiteState, enrol
+from fedlv.hospital.state import SiteState
 from fedlv.learning.network import build_network, set_weights
 from fedlv.learning.package import Model
 from fedlv.report.pages import write_reports
 from fedlv.settings import Settings
+from fedlv.study.record import Study, StudyFolder
 from support import ROOT
 
 SETTINGS = {

@@ -11,15 +11,16 @@ from fedlv.data.config import KitConfig
 from fedlv.data.site import open_site
 from fedlv.data.splits import split_subjects
 from fedlv.federation.outbox import Outbox
+from fedlv.hospital.enrolment import enrol, require_enough_subjects
 from fedlv.hospital.evaluation import score_scan
 from fedlv.hospital.memory import Memory
-from fedlv.hospital.messages import Fault, MatchReport, SiteError
 from fedlv.hospital.participant import Participant
-from fedlv.hospital.state import SiteState, enrol, require_enough_subjects
+from fedlv.hospital.state import SiteState
 from fedlv.learning.device import choose_device
 from fedlv.learning.inference import Segmenter
 from fedlv.learning.network import build_network, get_weights
 from fedlv.learning.package import Model
+from fedlv.protocol.reports import Fault, MatchReport, SiteError
 from fedlv.settings import Settings
 from support import TINY, load_csv, rewrite
 
@@ -86,7 +87,7 @@ def test_fine_tuning_that_does_harm_is_not_kept(site, demo, tmp_path):
     spoil(site, ["train"], "labels", lambda label: np.roll(label, 12, axis=0))
     report = join(site, tmp_path / "state", settings).fine_tune(model.weights, previous=0, myocardium=True)
     kept = Model.load(tmp_path / "state" / "model")
-    assert report.after.merit < report.before.merit
+    assert report.after.mean < report.before.mean
     assert report.kept_fine_tuned is False
     assert same(kept.weights, model.weights)
     assert kept.description.preprocessing.rule == model.description.preprocessing.rule

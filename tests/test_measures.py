@@ -42,7 +42,7 @@ def test_each_mean_is_withheld_by_its_own_count_of_subjects():
         withheld.lv.dice,
         withheld.lv.failures,
         withheld.ef.error_points,
-        withheld.oracle_crop.lv.dice,
+        withheld.oracle_crop["lv"].dice,
     ) == (None,) * 4
     partly = summarise([*few, score("c", lv_dice=0, hd95=None)], 3)
     assert (partly.lv.dice, partly.lv.hd95_mm, partly.myocardium.dice) == (pytest.approx(0.72), None, None)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from fedlv.data.nifti import NiftiFile
+from fedlv.data.images.nifti import NiftiFile
 from fedlv.errors import UserError
 
 STORED = np.arange(12 * 14 * 5, dtype=np.int16).reshape(12, 14, 5)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from dicom_exports import classic, export
+from fedlv.data.images.volume import Volume
 from fedlv.data.phantoms import save_nifti
-from fedlv.data.volume import Volume
 from fedlv.errors import UserError
 from fedlv.learning.crops import cavity_centre
 from fedlv.learning.device import choose_device

@@ -5,7 +5,7 @@ from datetime import datetime
 import psutil
 import pytest
 
-from fedlv.federation.progress import Progress
+from fedlv.study.progress import Progress
 from support import TINY, descendants, fedlv, in_background, load_csv, load_json, sets, wait_until, weights_of
 
 EVERY_PHASE = ("histogram", "match", "train", "fine_tune", "test")

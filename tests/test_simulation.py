@@ -11,7 +11,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from fedlv.checkpoint import load_checkpoint
-from fedlv.federation.bundle import job_names, job_settings
+from fedlv.launch.bundle import job_names, job_settings
 from fedlv.learning.package import Model
 from support import ROOT, TINY, fedlv, load_csv, load_json, sets, weights_of
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from fedlv.anatomy import StructureName
 from fedlv.errors import UserError
 from fedlv.schema import Record
 
@@ -50,6 +51,9 @@ class Settings(Record):
     fine_tune_epochs: int = Field(4, ge=0, le=1000, description="Passes at each site after the last round.")
     fine_tune_rate: float = Field(1e-3, gt=0, le=1, description="Peak learning rate of fine-tuning.")
 
+    structures: tuple[StructureName, ...] = Field(
+        ("lv", "myocardium"), description="What to segment. A site trains those that it has labels for."
+    )
     crop_size: int = Field(96, ge=32, le=256, multiple_of=16, description="Side of the crop, in pixels.")
     spacing_mm: float | None = Field(
         1.6, ge=0.5, le=4, description="Pixel size of the crop. `none`: each scan's own pixels."
@@ -71,7 +75,7 @@ class Settings(Record):
     augment: bool = Field(True, description="Rotate, flip, zoom and vary the contrast of training slices.")
     test_time_flips: bool = Field(True, description="Average each prediction over mirrored views.")
 
-    @field_validator("sites", "channels", "betas", mode="before")
+    @field_validator("sites", "structures", "channels", "betas", mode="before")
     @classmethod
     def _split_list(cls, value: Any) -> Any:
         if isinstance(value, str):
@@ -124,7 +128,7 @@ class Settings(Record):
     @classmethod
     def from_stored(cls, identity: dict[str, Any]) -> "Settings":
         """The settings that a study or a model package recorded, in whichever release."""
-        return cls.parse(identity, source="The stored settings")
+        return cls.parse({"structures": ["lv", "myocardium"], **identity}, source="The stored settings")
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

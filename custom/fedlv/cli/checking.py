@@ -9,7 +9,7 @@ from fedlv.data.site import Site, open_site
 from fedlv.data.splits import split_subjects
 from fedlv.errors import UserError
 from fedlv.files import claim_folder, write_bytes
-from fedlv.hospital.state import require_enough_subjects
+from fedlv.hospital.enrolment import require_enough_subjects
 
 
 def check_folder(folder: Path, out: Path | None) -> None:

@@ -7,8 +7,8 @@ from fedlv.comparison.plan import OURS, plan_runs, seeds_by_method
 from fedlv.comparison.runner import leave_one_site_out, run_methods
 from fedlv.comparison.tables import write_tables
 from fedlv.errors import UserError
-from fedlv.federation.simulation import data_folders, open_federation
 from fedlv.files import claim_folder, exclusive
+from fedlv.launch.simulation import data_folders, open_federation
 from fedlv.report.wording import PHANTOM_NOTE
 from fedlv.settings import parse_assignments
 

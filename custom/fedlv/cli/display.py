@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from fedlv.federation.progress import Progress
 from fedlv.report.wording import PHANTOM_NOTE, figure
+from fedlv.study.progress import Progress
 
 console = Console(markup=False, highlight=False, emoji=False)
 

@@ -87,8 +87,8 @@ def build(
     code: Code = True,
 ) -> None:
     """Stage a self-contained job for the stock NVFlare tools."""
-    from fedlv.federation.bundle import job_settings, stage_job
     from fedlv.files import claim_folder
+    from fedlv.launch.bundle import job_settings, stage_job
     from fedlv.settings import parse_assignments
 
     settings = job_settings(job, parse_assignments(assignments or []))
@@ -136,7 +136,7 @@ def kit(
     allow_code: Annotated[bool, typer.Option("--allow-code", help="Accept jobs that carry code.")] = False,
 ) -> None:
     """Add fedlv's settings to a provisioned kit."""
-    from fedlv.federation.kit import configure_kit
+    from fedlv.launch.kit import configure_kit
 
     print(f"Wrote {configure_kit(folder, state=state, data=data, allow_code=allow_code)}.")
 
@@ -159,7 +159,7 @@ def predict(
 @app.command()
 def personalize(model: Package, site: SiteFolder, out: Out, assignments: Assignments = None) -> None:
     """Fine-tune a finished global model at a site that came late."""
-    from fedlv.cli.predicting import personalize_site
+    from fedlv.cli.scoring import personalize_site
 
     personalize_site(model, site, out, assignments or [])
 

@@ -1,4 +1,4 @@
-"""`predict` and `personalize`."""
+"""`predict`."""
 
 from pathlib import Path
 
@@ -14,17 +14,3 @@ def predict_scans(model: Path, scans: list[Path], out: Path, device: str) -> Non
     print(f"Wrote {out / 'measurements.csv'}")
     if failed := sum(measurement.failed for measurement in measurements):
         raise UserError(f"{failed} of {len(measurements)} scans could not be measured; their rows say why.")
-
-
-def personalize_site(model: Path, site: Path, out: Path, assignments: list[str]) -> None:
-    from fedlv.cli.display import show_scores
-    from fedlv.hospital.latecomer import personalize
-    from fedlv.report.pages import write_reports
-    from fedlv.settings import parse_assignments
-
-    results = personalize(model, site, out, parse_assignments(assignments))
-    (page,) = write_reports(out)
-    show_scores(results)
-    if not results["fine_tuning"]["kept_fine_tuned"]:
-        print("Fine-tuning did not improve validation, so the site's model keeps the global weights.")
-    print(f"Model: {out / 'model'}\nReport: {page}")

@@ -9,10 +9,10 @@ import numpy as np
 from fedlv.cli.display import live_progress, show_scores
 from fedlv.data.phantoms import Scanner, beating_heart, save_nifti, write_federation
 from fedlv.errors import UserError
-from fedlv.federation.bundle import job_settings
-from fedlv.federation.deployment import Deployment
-from fedlv.federation.simulation import open_federation, simulate
 from fedlv.files import claim_folder, read_json
+from fedlv.launch.bundle import job_settings
+from fedlv.launch.deployment import Deployment
+from fedlv.launch.simulation import open_federation, simulate
 from fedlv.report.pages import write_reports
 from fedlv.settings import parse_assignments
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fedlv.errors import UserError, suggest
-from fedlv.federation.bundle import job_overrides, job_settings
+from fedlv.launch.bundle import job_overrides, job_settings
 from fedlv.settings import Settings
 
 OURS, POOLED = "personalized", "centralised"

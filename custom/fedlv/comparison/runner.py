@@ -9,12 +9,12 @@ from pathlib import Path
 from fedlv.comparison.plan import METHODS, OURS, PlannedRun
 from fedlv.comparison.statistics import RunScores
 from fedlv.data.site import Site
-from fedlv.federation.progress import Progress
-from fedlv.federation.simulation import simulate
-from fedlv.federation.study import StudyFolder
 from fedlv.files import read_json
 from fedlv.hospital.state import SiteState
+from fedlv.launch.simulation import simulate
 from fedlv.measures.scores import ScanScore
+from fedlv.study.progress import Progress
+from fedlv.study.record import StudyFolder
 
 Watcher = Callable[[str], AbstractContextManager[Callable[[Progress], None]]]
 _NEWCOMER = {"global": "Left out: global model", "personalized": "Left out, then personalised"}

@@ -6,10 +6,10 @@ from itertools import permutations
 
 import numpy as np
 
+from fedlv.anatomy import CAVITY, MYOCARDIUM
 from fedlv.data.scan import LabelledScan, Scan
 from fedlv.data.site import Site
 from fedlv.data.splits import split_subjects
-from fedlv.data.volume import CAVITY, MYOCARDIUM
 from fedlv.errors import UserError
 
 CAVITY_RANGE_ML = (2, 1200)
@@ -86,7 +86,7 @@ def _label_problem(scan: LabelledScan, site: Site) -> str | None:
         return f"holds {len(values)} different values, so it is not a label. Are image and label swapped?"
     if site.labels.lv not in values:
         return f"no voxel has the cavity's value {site.labels.lv}; the values are {values}. {_FIX_LABELS}"
-    cavity = scan.mask == CAVITY
+    cavity = scan.mask == CAVITY.value
     volume = cavity.sum() * np.prod(scan.spacing) / 1000
     if not CAVITY_RANGE_ML[0] <= volume <= CAVITY_RANGE_ML[1]:
         return f"the cavity measures an implausible {volume:.1f} ml. Correct the spacing in the header."
@@ -110,7 +110,7 @@ def _encloses(wall: np.ndarray, inner: np.ndarray) -> bool:
 
 
 def _swap_problem(scan: LabelledScan, values: list[int], site: Site) -> str | None:
-    if scan.has_myocardium and _encloses(scan.mask == MYOCARDIUM, scan.mask == CAVITY):
+    if scan.has_myocardium and _encloses(scan.mask == MYOCARDIUM.value, scan.mask == CAVITY.value):
         return None
     nested = [
         (inner, wall)

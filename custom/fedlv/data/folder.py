@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from fedlv.data.nifti import is_nifti, nifti_stem
+from fedlv.data.images.nifti import is_nifti, nifti_stem
 from fedlv.errors import UserError
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fedlv.data.config import LabelValues, SiteConfig
 from fedlv.data.folder import NiftiIndex, find_path, walk_files
-from fedlv.data.nifti import nifti_stem
+from fedlv.data.images.nifti import nifti_stem
 from fedlv.data.scan import Scan
 from fedlv.data.text import plain_key, read_json_object, read_table, read_text, unique_keys, whole_number
 from fedlv.errors import UserError, suggest

@@ -7,7 +7,8 @@ import nibabel as nib
 import numpy as np
 from scipy import ndimage
 
-from fedlv.data.volume import CAVITY, MYOCARDIUM, Spacing, Volume
+from fedlv.anatomy import CAVITY, MYOCARDIUM
+from fedlv.data.images.volume import Spacing, Volume
 from fedlv.errors import UserError
 from fedlv.files import write_csv
 
@@ -72,7 +73,7 @@ def beating_heart(scanner: Scanner, seed: list[int], times: np.ndarray) -> tuple
         tissue = np.select([papillary, cavity, heart, right, aorta], [0.3, 0.85, 0.2, 0.8, 0.85], body)
         signal = ndimage.gaussian_filter(tissue * shading, (0, 0.7, 0.7)).clip(0) ** scanner.gamma
         images.append(np.abs(signal + scanner.noise * rng.standard_normal(signal.shape)) * scanner.full_scale)
-        masks.append(np.select([cavity, heart], [CAVITY, MYOCARDIUM]))
+        masks.append(np.select([cavity, heart], [CAVITY.value, MYOCARDIUM.value]))
     return Volume(np.rint(images).astype(np.int16), scanner.spacing), np.array(masks, np.uint8)
 
 
@@ -99,9 +100,11 @@ def write_federation(folder: Path, *, sites: int, subjects: int) -> None:
                 paths = {kind: f"{kind}s/{subject}_{phase}.nii.gz" for kind in ("image", "label")}
                 save_nifti(image, scanner.spacing, site / paths["image"])
                 save_nifti(
-                    mask * (mask == CAVITY) if cavity_only else mask, scanner.spacing, site / paths["label"]
+                    mask * (mask == CAVITY.value) if cavity_only else mask,
+                    scanner.spacing,
+                    site / paths["label"],
                 )
                 cases.append({"subject": subject, "phase": phase, **paths})
         write_csv(site / "cases.csv", ("subject", "phase", "image", "label"), cases)
-        myocardium = "" if cavity_only else f"  myocardium: {MYOCARDIUM}\n"
-        (site / "site.yaml").write_text(f"phantom: true\nlabels:\n  lv: {CAVITY}\n{myocardium}")
+        myocardium = "" if cavity_only else f"  myocardium: {MYOCARDIUM.value}\n"
+        (site / "site.yaml").write_text(f"phantom: true\nlabels:\n  lv: {CAVITY.value}\n{myocardium}")

@@ -1,15 +1,16 @@
 """One labelled stack of slices: a subject at one phase of the heartbeat."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
+from fedlv.anatomy import CAVITY, MYOCARDIUM, STRUCTURES
 from fedlv.data.config import LabelValues
-from fedlv.data.nifti import NiftiFile
-from fedlv.data.volume import CAVITY, MYOCARDIUM, Spacing
+from fedlv.data.images.nifti import NiftiFile
+from fedlv.data.images.volume import Spacing
 from fedlv.errors import UserError
 
 _GRID_TOLERANCE_MM = 0.01
@@ -35,10 +36,13 @@ class LabelledScan:
     label: np.ndarray
     mask: np.ndarray
     spacing: Spacing
+    # For each structure that is labelled anywhere, the slices on which it is: bool (slices,).
+    labelled: Mapping[str, np.ndarray]
+    ignored: np.ndarray | None = None  # voxels that are neither a structure nor background
 
     @property
     def has_myocardium(self) -> bool:
-        return bool((self.mask == MYOCARDIUM).any())
+        return MYOCARDIUM.name in self.labelled
 
 
 class ScanReader:
@@ -63,10 +67,13 @@ class ScanReader:
         label = np.rint(labels[frame])
         if np.abs(labels[frame] - label).max() > _LABEL_TOLERANCE:
             raise UserError(f"{scan.label}: holds fractional values. Resample labels by nearest neighbour.")
-        mask = (label == self._values.lv) * np.uint8(CAVITY)
+        mask = (label == self._values.lv) * np.uint8(CAVITY.value)
         if self._values.myocardium:
-            mask[label == self._values.myocardium] = MYOCARDIUM
-        return LabelledScan(scan, images[frame], label, mask, spacing)
+            mask[label == self._values.myocardium] = MYOCARDIUM.value
+        labelled = {
+            name: np.ones(len(mask), bool) for name, each in STRUCTURES.items() if (mask == each.value).any()
+        }
+        return LabelledScan(scan, images[frame], label, mask, spacing, labelled)
 
     def each(self, scans: Iterable[Scan]) -> Iterator[LabelledScan]:
         yield from map(self.read, scans)

@@ -16,15 +16,15 @@ from nvflare.app_common.abstract.fl_model import FLModel
 from nvflare.fuel.utils.buffer_list import ConsumableBufferList
 
 from fedlv.errors import UserError
-from fedlv.federation.monitor import Monitor
 from fedlv.federation.places import in_simulator, server_folder
 from fedlv.federation.roster import Reply, Roster
-from fedlv.federation.study import Round, Study, StudyFolder
 from fedlv.files import exclusive, write_json
 from fedlv.learning.network import build_network, get_weights, local_layer_names
 from fedlv.learning.package import Model, preprocessing_for
-from fedlv.measures.scores import DiceScores
+from fedlv.measures.means import DiceScores
 from fedlv.settings import Settings
+from fedlv.study.monitor import Monitor
+from fedlv.study.record import Round, Study, StudyFolder
 
 
 class PersonalizedFedAvg(Controller):

@@ -20,13 +20,14 @@ from nvflare.apis.signal import Signal
 
 from fedlv.checkpoint import Weights
 from fedlv.errors import UserError
-from fedlv.federation.cores import thread_share
 from fedlv.federation.doorbell import Doorbell
 from fedlv.federation.outbox import ALIVE_TOPIC, ORDER_KEY, Outbox
 from fedlv.federation.places import SitePlace, kit_folder
-from fedlv.hospital.messages import Fault, SiteError
+from fedlv.hospital.enrolment import enrol, require_enough_subjects
 from fedlv.hospital.participant import Participant
-from fedlv.hospital.state import SiteState, enrol, require_enough_subjects
+from fedlv.hospital.state import SiteState
+from fedlv.launch.cores import thread_share
+from fedlv.protocol.reports import Fault, SiteError
 from fedlv.schema import Record
 from fedlv.settings import Settings
 

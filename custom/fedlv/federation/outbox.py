@@ -10,7 +10,7 @@ from nvflare.apis.dxo import DXO, DataKind, MetaKey
 from nvflare.apis.shareable import Shareable
 
 from fedlv.checkpoint import Weights
-from fedlv.hospital.messages import REPORT_OF_TASK, Fault, FaultReport, TrainingReport
+from fedlv.protocol.reports import REPORT_OF_TASK, Fault, FaultReport, TrainingReport
 from fedlv.schema import Record
 
 ORDER_KEY, REPORT_KEY, FAULT_KEY = "fedlv_order", "fedlv_report", "fedlv_fault"

@@ -20,7 +20,7 @@ from fedlv.errors import UserError
 from fedlv.federation.aggregators import RefusedError
 from fedlv.federation.doorbell import ring
 from fedlv.federation.outbox import ALIVE_TOPIC, FAULT_KEY, ORDER_KEY, REPORT_KEY
-from fedlv.hospital.messages import REPORT_OF_TASK, Fault
+from fedlv.protocol.reports import REPORT_OF_TASK, Fault
 from fedlv.settings import Settings
 
 _POLL_SECONDS = 0.25

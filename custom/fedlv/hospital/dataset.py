@@ -13,12 +13,12 @@ from fedlv.data.site import Site
 from fedlv.data.splits import Splits
 from fedlv.files import read_json, write_json
 from fedlv.histogram import histogram_of, mean_histogram
-from fedlv.hospital.messages import Fault, HistogramReport, MatchReport, SiteError
 from fedlv.hospital.state import SiteState
 from fedlv.learning.augment import CONTEXT
 from fedlv.learning.cache import SliceCache, index_path, write_cache
 from fedlv.learning.crops import Preprocessing, cavity_centre, content_box
 from fedlv.learning.package import preprocessing_for
+from fedlv.protocol.reports import Fault, HistogramReport, MatchReport, SiteError
 from fedlv.settings import Settings
 
 

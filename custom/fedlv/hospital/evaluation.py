@@ -5,8 +5,9 @@ from dataclasses import asdict, fields, replace
 
 import numpy as np
 
+from fedlv.anatomy import CAVITY, MYOCARDIUM
+from fedlv.data.images.volume import Volume
 from fedlv.data.scan import LabelledScan
-from fedlv.data.volume import CAVITY, MYOCARDIUM, Volume
 from fedlv.files import atomic_writer, write_csv, write_json
 from fedlv.hospital.state import FORMAT_VERSION, SiteState
 from fedlv.learning.crops import cavity_centre, content_box
@@ -64,10 +65,12 @@ def score_scan(name: str, segmenter: Segmenter, scan: LabelledScan) -> tuple[Sca
             dice(oracle == label, reference),
         )
 
-    lv = measure(CAVITY)
-    wall_dice, wall_hd95, wall_oracle = measure(MYOCARDIUM) if scan.has_myocardium else (None, None, None)
+    lv = measure(CAVITY.value)
+    wall_dice, wall_hd95, wall_oracle = (
+        measure(MYOCARDIUM.value) if scan.has_myocardium else (None, None, None)
+    )
     found_ml, reference_ml = (
-        float(volume_ml(mask == CAVITY, scan.spacing)) for mask in (predicted, scan.mask)
+        float(volume_ml(mask == CAVITY.value, scan.spacing)) for mask in (predicted, scan.mask)
     )
     score = ScanScore(
         name,
@@ -89,7 +92,10 @@ def _review_slices(segmenter: Segmenter, scan: LabelledScan, predicted: np.ndarr
     window = preprocessing.window(cavity_centre(scan.mask), scan.spacing, content_box(scan.image))
     source = preprocessing.model_copy(update={"rule": "percentile"}).levels(scan.image, window)
     masks = [
-        np.select([window.sample(mask == CAVITY) > 0.5, window.sample(mask > 0) > 0.5], [CAVITY, MYOCARDIUM])
+        np.select(
+            [window.sample(mask == CAVITY.value) > 0.5, window.sample(mask > 0) > 0.5],
+            [CAVITY.value, MYOCARDIUM.value],
+        )
         for mask in (scan.mask, predicted)
     ]
     return np.array([source, preprocessing.levels(scan.image, window), *masks], np.uint8)

@@ -7,8 +7,9 @@ from fedlv.data.checks import require_sound
 from fedlv.data.site import open_site
 from fedlv.errors import UserError
 from fedlv.files import claim_folder, exclusive, read_json, write_json
+from fedlv.hospital.enrolment import enrol
 from fedlv.hospital.participant import Participant
-from fedlv.hospital.state import FORMAT_VERSION, SiteState, enrol
+from fedlv.hospital.state import FORMAT_VERSION, SiteState
 from fedlv.learning.package import Model
 from fedlv.settings import Settings
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fedlv.checkpoint import Weights, load_checkpoint, save_checkpoint
-from fedlv.hospital.messages import Fault, SiteError
+from fedlv.protocol.reports import Fault, SiteError
 
 
 @dataclass

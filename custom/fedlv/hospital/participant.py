@@ -11,14 +11,6 @@ from fedlv.data.splits import Splits
 from fedlv.hospital.dataset import SiteDataset
 from fedlv.hospital.evaluation import evaluate
 from fedlv.hospital.memory import Memory
-from fedlv.hospital.messages import (
-    EvaluationReport,
-    Fault,
-    FineTuningReport,
-    SiteError,
-    TrainingReport,
-    ValidationReport,
-)
 from fedlv.hospital.state import SiteState
 from fedlv.learning.cache import SliceCache
 from fedlv.learning.device import choose_device
@@ -27,7 +19,16 @@ from fedlv.learning.network import get_weights, local_layer_names, set_weights
 from fedlv.learning.package import Model
 from fedlv.learning.trainer import Trainer
 from fedlv.learning.validation import CropDice, validate
-from fedlv.measures.scores import DiceScores, ModelScores, mean_dice, summarise
+from fedlv.measures.means import DiceScores, mean_dice
+from fedlv.measures.scores import ModelScores, summarise
+from fedlv.protocol.reports import (
+    EvaluationReport,
+    Fault,
+    FineTuningReport,
+    SiteError,
+    TrainingReport,
+    ValidationReport,
+)
 from fedlv.settings import Settings
 
 
@@ -106,7 +107,7 @@ class Participant:
         tuned = {name: (start[name] + values) / 2 for name, values in get_weights(self._network).items()}
         set_weights(self._network, tuned)
         after = self._dice(own=True)
-        gained = (_summary(after, 1).merit or 0) > (_summary(before, 1).merit or 0)
+        gained = (_summary(after, 1).mean or 0) > (_summary(before, 1).mean or 0)
         if settings.local_layers in ("top", "all"):
             myocardium = self.data.histogram().labels_myocardium
         Model.trained_with(
@@ -122,7 +123,7 @@ class Participant:
         return FineTuningReport(
             before=shown,
             after=_summary(after, self._min_scored),
-            kept_fine_tuned=None if shown.merit is None else gained and epochs > 0,
+            kept_fine_tuned=None if shown.mean is None else gained and epochs > 0,
         )
 
     def test(self, weights: Weights, *, myocardium: bool) -> EvaluationReport:
@@ -168,12 +169,14 @@ class Participant:
     def _validate_round(self, memory: Memory) -> DiceScores:
         scores = self._dice(own=bool(self._local_names))
         if self._local_names:
-            memory.consider(get_weights(self._network), _summary(scores, 1).merit)
+            memory.consider(get_weights(self._network), _summary(scores, 1).mean)
         return _summary(scores, self._min_scored)
 
 
 def _summary(scores: Sequence[CropDice], min_subjects: int) -> DiceScores:
     return DiceScores(
-        lv=mean_dice(((score.subject, score.lv) for score in scores), min_subjects),
-        myocardium=mean_dice(((score.subject, score.myocardium) for score in scores), min_subjects),
+        {
+            "lv": mean_dice(((score.subject, score.lv) for score in scores), min_subjects),
+            "myocardium": mean_dice(((score.subject, score.myocardium) for score in scores), min_subjects),
+        }
     )

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from fedlv.anatomy import CAVITY, MYOCARDIUM
 from fedlv.data.scan import LabelledScan
-from fedlv.data.volume import CAVITY, MYOCARDIUM
 from fedlv.files import atomic_writer, read_json, write_json
 from fedlv.learning.crops import Preprocessing, cavity_centre, content_box
 
@@ -23,7 +23,9 @@ def write_cache(path: Path, scans: Iterable[LabelledScan], preprocessing: Prepro
         for scan in scans:
             centre, content = cavity_centre(scan.mask), content_box(scan.image)
             window = preprocessing.window(centre, scan.spacing, content, (size, size))
-            shares = [np.rint(255 * window.sample(scan.mask == label)) for label in (CAVITY, MYOCARDIUM)]
+            shares = [
+                np.rint(255 * window.sample(scan.mask == label)) for label in (CAVITY.value, MYOCARDIUM.value)
+            ]
             planes = np.stack([preprocessing.levels(scan.image, window), *shares], axis=1)
             file.write(planes.astype(np.uint8).tobytes())
             index.append(

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from pydantic import Field, model_validator
 
-from fedlv.data.volume import CAVITY, Spacing
+from fedlv.anatomy import CAVITY
+from fedlv.data.images.volume import Spacing
 from fedlv.histogram import BINS, histogram_of, intensity_range, matching_map, to_levels
 from fedlv.schema import Record
 
@@ -27,7 +28,7 @@ def content_box(image: np.ndarray) -> Box:
 
 def cavity_centre(mask: np.ndarray) -> Point:
     """The in-plane centroid of the cavity in a (slices, rows, columns) mask."""
-    _, rows, columns = np.nonzero(mask == CAVITY)
+    _, rows, columns = np.nonzero(mask == CAVITY.value)
     if not rows.size:
         raise ValueError("an empty mask has no centre")
     return float(rows.mean()), float(columns.mean())

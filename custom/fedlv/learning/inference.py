@@ -9,7 +9,8 @@ import torch
 from scipy import ndimage
 from skimage.measure import label as label_components
 
-from fedlv.data.volume import CAVITY, MYOCARDIUM, Spacing, Volume
+from fedlv.anatomy import CAVITY, MYOCARDIUM
+from fedlv.data.images.volume import Spacing, Volume
 from fedlv.histogram import to_levels
 from fedlv.learning.crops import Box, Point, cavity_centre, content_box
 from fedlv.learning.network import build_network, logits_of, set_weights
@@ -39,6 +40,7 @@ class Segmentation:
 class Segmenter:
     def __init__(self, model: Model, device: torch.device) -> None:
         self.preprocessing = model.description.preprocessing
+        self.structures = model.structures
         self._model = model
         self._device = device
         self._network = build_network(model.description.network.channels).to(device).eval()
@@ -116,9 +118,9 @@ class Segmenter:
         window = self.preprocessing.window(point, spacing, content)
         shares = self._probabilities(self.preprocessing.levels(stack, window), flips=False)
         mask = self._to_mask(shares)
-        if not (mask == CAVITY).any():
+        if not (mask == CAVITY.value).any():
             return 0.0, point
-        return float((shares[:, 0][mask == CAVITY] ** 4).sum()), window.to_image(cavity_centre(mask))
+        return float((shares[:, 0][mask == CAVITY.value] ** 4).sum()), window.to_image(cavity_centre(mask))
 
     @torch.inference_mode()
     def _probabilities(self, levels: np.ndarray, *, flips: bool) -> np.ndarray:
@@ -147,14 +149,14 @@ class Segmenter:
             return mask
         if self._model.knows_myocardium:
             pieces = _pieces(heart[box])
-            mask[box][np.isin(pieces, np.unique(pieces[pool]))] = MYOCARDIUM
-        mask[box][np.array([ndimage.binary_fill_holes(plane) for plane in pool])] = CAVITY
+            mask[box][np.isin(pieces, np.unique(pieces[pool]))] = MYOCARDIUM.value
+        mask[box][np.array([ndimage.binary_fill_holes(plane) for plane in pool])] = CAVITY.value
         return mask
 
 
 def _is_a_ventricle(segmentation: Segmentation, spacing: Spacing) -> bool:
     """The stomach and great vessels can pass for a cavity, but seldom both clearly and on most slices."""
-    cavity = segmentation.mask == CAVITY
+    cavity = segmentation.mask == CAVITY.value
     needed = _MIN_CONFIDENCE if cavity.any(axis=(0, 2, 3)).mean() >= _MIN_SHARE_OF_SLICES else _CONVINCING
     largest_ml = np.count_nonzero(cavity, axis=(1, 2, 3)).max() * math.prod(spacing) / 1000
     return bool(largest_ml >= _MIN_HEART_ML and segmentation.confidence >= needed)

@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from fedlv import __version__
+from fedlv.anatomy import Structure, structures_named
 from fedlv.checkpoint import Weights
 from fedlv.errors import UserError
 from fedlv.files import read_json, write_bytes, write_json
@@ -65,6 +66,11 @@ class Model:
     @property
     def knows_myocardium(self) -> bool:
         return "myocardium" in self.description.labels
+
+    @property
+    def structures(self) -> tuple[Structure, ...]:
+        """Those that it learnt. No other appears in its masks."""
+        return structures_named(self.description.labels.keys() - {"background"})
 
     def checksum(self) -> str:
         return hashlib.sha256(save(self.weights)).hexdigest()

@@ -4,7 +4,7 @@ import numpy as np
 from monai.metrics import compute_hausdorff_distance
 from torch import from_numpy
 
-from fedlv.data.volume import Spacing
+from fedlv.data.images.volume import Spacing
 
 
 def dice(predicted: np.ndarray, reference: np.ndarray) -> float:

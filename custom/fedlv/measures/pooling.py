@@ -2,19 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from fedlv.measures.scores import DiceScores, EjectionScores, MeanDice, ModelScores, StructureScores
-
-
-def _weighted(means: Iterable[tuple[float | None, int]]) -> float | None:
-    known = [(mean, count) for mean, count in means if mean is not None and count]
-    return sum(mean * count for mean, count in known) / sum(count for _, count in known) if known else None
-
-
-def _pool_mean(parts: Sequence[MeanDice]) -> MeanDice:
-    return MeanDice(
-        dice=_weighted((part.dice, part.scans) for part in parts),
-        scans=sum(part.scans for part in parts if part.dice is not None),
-    )
+from fedlv.measures.means import pool_dice, pool_mean, weighted_mean
+from fedlv.measures.scores import EjectionScores, ModelScores, StructureScores
 
 
 def _total(counts: Iterable[int | None]) -> int | None:
@@ -24,15 +13,9 @@ def _total(counts: Iterable[int | None]) -> int | None:
 
 def _pool_structure(parts: Sequence[StructureScores]) -> StructureScores:
     return StructureScores(
-        **_pool_mean(parts).model_dump(),
-        hd95_mm=_weighted((part.hd95_mm, part.scans - (part.failures or 0)) for part in parts),
+        **pool_mean(parts).model_dump(),
+        hd95_mm=weighted_mean((part.hd95_mm, part.scans - (part.failures or 0)) for part in parts),
         failures=_total(part.failures for part in parts),
-    )
-
-
-def pool_dice(sites: Sequence[DiceScores]) -> DiceScores:
-    return DiceScores(
-        lv=_pool_mean([site.lv for site in sites]), myocardium=_pool_mean([site.myocardium for site in sites])
     )
 
 
@@ -42,7 +25,7 @@ def pool_models(sites: Sequence[ModelScores]) -> ModelScores:
         lv=_pool_structure([site.lv for site in sites]),
         myocardium=_pool_structure([site.myocardium for site in sites]),
         ef=EjectionScores(
-            error_points=_weighted(
+            error_points=weighted_mean(
                 (part.error_points, part.subjects - (part.failures or 0)) for part in ejections
             ),
             subjects=sum(part.subjects for part in ejections),

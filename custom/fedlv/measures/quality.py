@@ -4,7 +4,7 @@ from enum import StrEnum
 
 import numpy as np
 
-from fedlv.data.volume import Spacing
+from fedlv.data.images.volume import Spacing
 from fedlv.measures.volumes import failed_frames
 
 SURE = 0.75  # a segmentation with less confidence is uncertain

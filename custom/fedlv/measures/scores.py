@@ -3,16 +3,10 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from statistics import fmean
-from typing import Annotated
 
-from pydantic import Field
-
+from fedlv.measures.means import Count, DiceScores, MeanDice, guarded_mean, mean_dice
 from fedlv.measures.volumes import ejection_fraction
 from fedlv.schema import Record
-
-Count = Annotated[int, Field(ge=0)]
-Dice = Annotated[float, Field(ge=0, le=1)]
 
 
 @dataclass(frozen=True)
@@ -32,25 +26,9 @@ class ScanScore:
     reference_ml: float
 
 
-class MeanDice(Record):
-    dice: Dice | None = None
-    scans: Count = 0
-
-
 class StructureScores(MeanDice):
     hd95_mm: float | None = None  # over the scans that did not fail
     failures: Count | None = None
-
-
-class DiceScores(Record):
-    lv: MeanDice = MeanDice()
-    myocardium: MeanDice = MeanDice()
-
-    @property
-    def merit(self) -> float | None:
-        """What models are chosen by: the mean Dice of the structures that have one."""
-        known = [part.dice for part in (self.lv, self.myocardium) if part.dice is not None]
-        return fmean(known) if known else None
 
 
 class EjectionScores(Record):
@@ -63,18 +41,7 @@ class ModelScores(Record):
     lv: StructureScores = StructureScores()
     myocardium: StructureScores = StructureScores()
     ef: EjectionScores = EjectionScores()
-    oracle_crop: DiceScores = DiceScores()
-
-
-def guarded_mean(values: Iterable[tuple[str, float | None]], min_subjects: int) -> float | None:
-    """The mean of (subject, value) pairs, withheld if fewer than `min_subjects` have a value."""
-    known = [(subject, value) for subject, value in values if value is not None]
-    return fmean(value for _, value in known) if len(dict(known)) >= min_subjects else None
-
-
-def mean_dice(values: Iterable[tuple[str, float | None]], min_subjects: int) -> MeanDice:
-    known = [pair for pair in values if pair[1] is not None]
-    return MeanDice(dice=guarded_mean(known, min_subjects), scans=len(known))
+    oracle_crop: DiceScores = DiceScores({})
 
 
 def heartbeats(scores: Iterable[ScanScore]) -> list[tuple[ScanScore, ScanScore]]:
@@ -120,7 +87,6 @@ def summarise(scores: Sequence[ScanScore], min_subjects: int) -> ModelScores:
             failures=sum(error is None for _, error in errors) if len(errors) >= min_subjects else None,
         ),
         oracle_crop=DiceScores(
-            lv=mean_dice(column("lv_oracle_dice"), min_subjects),
-            myocardium=mean_dice(column("myocardium_oracle_dice"), min_subjects),
+            {name: mean_dice(column(f"{name}_oracle_dice"), min_subjects) for name in ("lv", "myocardium")}
         ),
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedlv.data.volume import Spacing
+from fedlv.data.images.volume import Spacing
 
 MYOCARDIUM_G_PER_ML = 1.05
 # A heart cannot lose and regain this share of its volume within a frame or two.

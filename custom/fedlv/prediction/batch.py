@@ -6,7 +6,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from fedlv.data.nifti import nifti_stem
+from fedlv.data.images.nifti import nifti_stem
 from fedlv.errors import UserError
 from fedlv.files import claim_folder, exclusive, read_json, write_bytes, write_csv, write_json
 from fedlv.measures.quality import Flag

@@ -14,17 +14,17 @@ from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage
 from pydicom.valuerep import DA, TM, DSfloat
 
 from fedlv import __version__
-from fedlv.data.dicom import DicomCine
-from fedlv.data.dicom_images import DicomImage
-from fedlv.data.volume import CAVITY, MYOCARDIUM
+from fedlv.anatomy import CAVITY, MYOCARDIUM
+from fedlv.data.images.dicom import DicomCine
+from fedlv.data.images.dicom_images import DicomImage
 from fedlv.files import write_bytes
 
 # What lets a PACS file the SEG with its study.
 _COPIED = ("PatientID", "PatientName", "StudyID", "AccessionNumber", "ReferringPhysicianName")
 _CHECKED = {"PatientBirthDate": DA, "StudyDate": DA, "StudyTime": TM}
 _SEGMENTS = {
-    CAVITY: ("Left ventricular cavity", hd.sr.CodedConcept("87878005", "SCT", "Left ventricle")),
-    MYOCARDIUM: ("Left ventricular myocardium", hd.sr.CodedConcept("74281007", "SCT", "Myocardium")),
+    CAVITY.value: ("Left ventricular cavity", hd.sr.CodedConcept("87878005", "SCT", "Left ventricle")),
+    MYOCARDIUM.value: ("Left ventricular myocardium", hd.sr.CodedConcept("74281007", "SCT", "Myocardium")),
 }
 
 

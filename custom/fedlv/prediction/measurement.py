@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fedlv.data.volume import CAVITY, MYOCARDIUM, Spacing
+from fedlv.anatomy import CAVITY, MYOCARDIUM
+from fedlv.data.images.volume import Spacing
 from fedlv.learning.inference import Segmentation
 from fedlv.measures.quality import SURE, Flag, curve_flags, stack_flags, value_flags
 from fedlv.measures.volumes import MYOCARDIUM_G_PER_ML, ejection_fraction, find_cycle, volume_ml
@@ -48,7 +49,7 @@ def measure(
 ) -> tuple[Measurement, np.ndarray]:
     """The measurement, and the cavity's volume in each frame."""
     mask = segmentation.mask
-    curve = volume_ml(mask == CAVITY, spacing, slice_widths)
+    curve = volume_ml(mask == CAVITY.value, spacing, slice_widths)
     cycle = find_cycle(curve)
     if not curve.any() or (len(curve) > 1 and not cycle):
         return Measurement(name, flags=(Flag.NO_HEART,)), curve
@@ -57,11 +58,11 @@ def measure(
         edv, esv = curve[cycle.ed_frame], curve[cycle.es_frame]
         values = {"edv_ml": edv, "esv_ml": esv, "sv_ml": edv - esv, "ef_percent": ejection_fraction(edv, esv)}
     fullest = mask[cycle.ed_frame if cycle else 0]
-    if (fullest == MYOCARDIUM).any():
-        values["mass_g"] = volume_ml(fullest == MYOCARDIUM, spacing, slice_widths) * MYOCARDIUM_G_PER_ML
+    if (fullest == MYOCARDIUM.value).any():
+        values["mass_g"] = volume_ml(fullest == MYOCARDIUM.value, spacing, slice_widths) * MYOCARDIUM_G_PER_ML
     flags = [
         *([Flag.UNCERTAIN] if segmentation.confidence < SURE else []),
-        *stack_flags(fullest == CAVITY, spacing, slice_widths),
+        *stack_flags(fullest == CAVITY.value, spacing, slice_widths),
         *([Flag.AT_CROP_EDGE] if segmentation.touches_crop_edge else []),
         *curve_flags(curve),
         *value_flags(values),

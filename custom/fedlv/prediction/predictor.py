@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fedlv.data.dicom import DicomCine, read_cine
-from fedlv.data.nifti import NiftiFile, NiftiGrid, is_nifti
-from fedlv.data.volume import Volume
+from fedlv.data.images.dicom import DicomCine, read_cine
+from fedlv.data.images.nifti import NiftiFile, NiftiGrid, is_nifti
+from fedlv.data.images.volume import Volume
 from fedlv.errors import UserError
 from fedlv.learning.device import choose_device
 from fedlv.learning.inference import Segmenter

@@ -7,7 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from skimage.measure import find_contours
 
-from fedlv.data.volume import CAVITY, Spacing
+from fedlv.anatomy import CAVITY
+from fedlv.data.images.volume import Spacing
 from fedlv.report.figures import png
 
 _MAX_SLICES = 12
@@ -59,7 +60,7 @@ def _draw_strip(panel: Axes, name: str, image: np.ndarray, mask: np.ndarray | No
     )
     if mask is not None:
         row = np.hstack(list(mask[shown]))
-        for region, colour in ((row > 0, "#35d07f"), (row == CAVITY, "#ff4d4d")):
+        for region, colour in ((row > 0, "#35d07f"), (row == CAVITY.value, "#ff4d4d")):
             for outline in find_contours(np.pad(region, 1), 0.5):
                 panel.plot(
                     outline[:, 1] - 1,

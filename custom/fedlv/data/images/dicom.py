@@ -9,10 +9,10 @@ import nibabel as nib
 import numpy as np
 from pydicom import dcmread
 
-from fedlv.data.dicom_images import find_images
-from fedlv.data.dicom_stacks import Stack, depth, short_axis_cine
-from fedlv.data.nifti import NiftiGrid
-from fedlv.data.volume import Volume, check_size, check_spacing, without_non_finite
+from fedlv.data.images.dicom_images import find_images
+from fedlv.data.images.dicom_stacks import Stack, depth, short_axis_cine
+from fedlv.data.images.nifti import NiftiGrid
+from fedlv.data.images.volume import Volume, check_size, check_spacing, without_non_finite
 from fedlv.errors import UserError
 
 _LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])

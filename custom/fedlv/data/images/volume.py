@@ -8,8 +8,6 @@ import numpy as np
 
 from fedlv.errors import UserError
 
-BACKGROUND, CAVITY, MYOCARDIUM = 0, 1, 2
-
 MAX_VOXELS = 2**29  # above a 512 x 512 cine of 30 slices and 60 frames
 MAX_FIELD_MM = 2000
 PIXEL_RANGE_MM = (0.2, 5.0)

@@ -7,7 +7,8 @@ from pydantic import Field
 
 from fedlv.errors import UserError
 from fedlv.histogram import BINS
-from fedlv.measures.scores import Count, DiceScores, ModelScores
+from fedlv.measures.means import Count, DiceScores
+from fedlv.measures.scores import ModelScores
 from fedlv.schema import Record
 
 Histogram = Annotated[list[Annotated[float, Field(ge=0, le=1)]], Field(min_length=BINS, max_length=BINS)]

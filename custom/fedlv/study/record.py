@@ -10,9 +10,9 @@ from pydantic import BaseModel
 from fedlv import __version__
 from fedlv.checkpoint import Weights, load_checkpoint, save_checkpoint
 from fedlv.errors import UserError
-from fedlv.hospital.messages import EvaluationReport, FineTuningReport, HistogramReport, MatchReport
-from fedlv.measures.pooling import pool_dice, pool_models
-from fedlv.measures.scores import DiceScores
+from fedlv.measures.means import DiceScores, pool_dice
+from fedlv.measures.pooling import pool_models
+from fedlv.protocol.reports import EvaluationReport, FineTuningReport, HistogramReport, MatchReport
 from fedlv.settings import Settings
 
 RESULTS_FORMAT_VERSION = 1
@@ -73,7 +73,7 @@ class History(BaseModel):
             return True
         latest, best = self.rounds[-1].validation, self.rounds[self.best_round - 1].validation
         common = [site for site in latest if site in best]
-        new, old = (pool_dice([scores[site] for site in common]).merit for scores in (latest, best))
+        new, old = (pool_dice([scores[site] for site in common]).mean for scores in (latest, best))
         return new is None or old is None or new > old
 
     @property

@@ -14,15 +14,16 @@ from fedlv.data.checks import require_sound
 from fedlv.data.site import Site, open_site, site_folders
 from fedlv.data.splits import split_subjects
 from fedlv.errors import UserError
-from fedlv.federation.bundle import stage_job
-from fedlv.federation.cores import finish_together, shared_machine_environment
-from fedlv.federation.guard import Guarded
 from fedlv.federation.places import OUT_VARIABLE, SITES_VARIABLE
-from fedlv.federation.progress import POLL_SECONDS, Progress, StudyFailed
-from fedlv.federation.study import Study, StudyFolder
 from fedlv.files import claim_folder, exclusive
-from fedlv.hospital.state import SiteState, enrol, require_enough_subjects
+from fedlv.hospital.enrolment import enrol, require_enough_subjects
+from fedlv.hospital.state import SiteState
+from fedlv.launch.bundle import stage_job
+from fedlv.launch.cores import finish_together, shared_machine_environment
+from fedlv.launch.guard import Guarded
 from fedlv.settings import Settings
+from fedlv.study.progress import POLL_SECONDS, Progress, StudyFailed
+from fedlv.study.record import Study, StudyFolder
 
 _MAX_SITES = 100  # the simulator's own limit
 _SPAWN_SECONDS = 30  # it starts all clients at once, so one that is missing by then has died unseen

@@ -17,16 +17,16 @@ from zipfile import BadZipFile, ZipFile
 import yaml
 
 from fedlv.errors import UserError
-from fedlv.federation.bundle import BUNDLE, stage_job
-from fedlv.federation.console import AdminConsole
-from fedlv.federation.cores import shared_machine_environment
-from fedlv.federation.guard import Guarded
-from fedlv.federation.kit import configure_kit, job_store
-from fedlv.federation.progress import POLL_SECONDS, Progress, StudyFailed
-from fedlv.federation.simulation import choose_sites
-from fedlv.federation.study import Study, StudyFolder
 from fedlv.files import claim_folder, exclusive, read_json
+from fedlv.launch.bundle import BUNDLE, stage_job
+from fedlv.launch.console import AdminConsole
+from fedlv.launch.cores import shared_machine_environment
+from fedlv.launch.guard import Guarded
+from fedlv.launch.kit import configure_kit, job_store
+from fedlv.launch.simulation import choose_sites
 from fedlv.settings import Settings
+from fedlv.study.progress import POLL_SECONDS, Progress, StudyFailed
+from fedlv.study.record import Study, StudyFolder
 
 _SERVER, _JOB_FOLDER = "localhost", "fedlv-job"
 _SCHEDULING_SECONDS = 180

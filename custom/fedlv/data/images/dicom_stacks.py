@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from fedlv.data.dicom_images import DicomImage
+from fedlv.data.images.dicom_images import DicomImage
 from fedlv.errors import UserError
 
 Slice = list[DicomImage]  # one position, in time order

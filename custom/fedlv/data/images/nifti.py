@@ -17,7 +17,7 @@ from nibabel.openers import ImageOpener
 from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
 
-from fedlv.data.volume import Spacing, Volume, check_size, check_spacing, without_non_finite
+from fedlv.data.images.volume import Spacing, Volume, check_size, check_spacing, without_non_finite
 from fedlv.errors import UserError
 from fedlv.files import write_bytes
 

@@ -7,9 +7,9 @@ from statistics import median
 
 from tensorboard.summary import Writer
 
-from fedlv.federation.progress import Progress
-from fedlv.federation.study import History, Round, StudyFolder
 from fedlv.files import write_json
+from fedlv.study.progress import Progress
+from fedlv.study.record import History, Round, StudyFolder
 
 
 class Monitor:
@@ -20,7 +20,7 @@ class Monitor:
 
     def phase(self, phase: str, history: History) -> None:
         done = len(history.rounds)
-        scores = [each.overall.lv.dice for each in history.rounds[-2:] if each.validation]
+        scores = [each.overall["lv"].dice for each in history.rounds[-2:] if each.validation]
         recent = [later.finished - earlier.finished for earlier, later in pairwise(history.rounds[-6:])]
         self._show(
             phase=phase,
@@ -40,7 +40,7 @@ class Monitor:
         for site, loss in finished.losses.items():
             self._writer(site).add_scalar("training/loss", loss, finished.number)
         for site, scores in (finished.validation | {"all sites": finished.overall}).items():
-            for structure, mean in scores:
+            for structure, mean in scores.root.items():
                 if mean.dice is not None:
                     self._writer(site).add_scalar(f"validation/{structure}_dice", mean.dice, finished.number)
 

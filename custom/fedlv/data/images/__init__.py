@@ -1,0 +1,1 @@
+"""Image files: one way to a volume with its geometry, for training and for predicting."""

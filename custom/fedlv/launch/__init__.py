@@ -1,0 +1,1 @@
+"""Staging jobs, and starting them in the simulator or a deployment."""

@@ -1,0 +1,1 @@
+"""Every message between the server and a site, typed and versioned."""

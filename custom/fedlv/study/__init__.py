@@ -1,0 +1,1 @@
+"""The coordinator's side of a study, with no torch and no NVFlare."""

@@ -1,5 +1,6 @@
 import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -31,7 +32,8 @@ def site(federation, tmp_path):
 @pytest.fixture(scope="session")
 def demo(tmp_path_factory):
     """A run whose models really segment phantoms. Its path has a space, which NVFlare itself cannot take."""
-    out = tmp_path_factory.mktemp("demo") / "the demo"
+    # While developing, FEDLV_TEST_DEMO can name a folder in which the run is kept between test runs.
+    out = Path(os.environ.get("FEDLV_TEST_DEMO") or tmp_path_factory.mktemp("demo") / "the demo")
     fedlv("demo", "--out", out, "--set", "rounds=10")
     return out
 

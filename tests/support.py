@@ -2,18 +2,23 @@
 
 import csv
 import json
+import os
 import signal
 import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import nibabel as nib
 import numpy as np
 import psutil
+import pytest
 
 ROOT = Path(__file__).parent.parent
+RELEASE = "5345884"
 FEDLV = [sys.executable, "-m", "fedlv"]
 # Too small to learn much, and so quick. For tests of everything but accuracy.
 TINY = {"rounds": 4, "fine_tune_epochs": 1, "crop_size": 32, "spacing_mm": 4, "channels": "8,16,16"}
@@ -31,6 +36,26 @@ def fedlv(*arguments, succeeds=True, **options):
     assert "Traceback" not in output, output
     assert (done.returncode == 0) == succeeds, output
     return output
+
+
+@cache
+def _release_folder():
+    archive = subprocess.run(["git", "-C", ROOT, "archive", RELEASE], capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"this checkout's history lacks the release, commit {RELEASE}")
+    folder = TemporaryDirectory(prefix="fedlv-release-")
+    subprocess.run(["tar", "-x", "-C", folder.name], input=archive.stdout, check=True)
+    return folder
+
+
+def release_environment():
+    """The environment in which Python imports fedlv 0.1.0, which wrote format version 1."""
+    return os.environ | {"PYTHONPATH": f"{_release_folder().name}/custom"}
+
+
+def released(*arguments, **options):
+    """Run a command of fedlv 0.1.0."""
+    return fedlv(*arguments, env=release_environment(), **options)
 
 
 @contextmanager

@@ -28,6 +28,7 @@ Assignments = Annotated[
 Code = Annotated[
     bool, typer.Option(help="Ship fedlv's code in the job's custom/ folder, or rely on each party's install.")
 ]
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 
 
 def _show_version(asked: bool) -> None:
@@ -148,12 +149,20 @@ def predict(
         list[Path], typer.Argument(metavar="SCAN...", help="NIfTI files and cine DICOM folders.")
     ],
     out: Out,
-    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    device: Device = "auto",
 ) -> None:
     """Segment scans, and measure volumes and ejection fraction."""
     from fedlv.cli.predicting import predict_scans
 
     predict_scans(model, scans, out, device)
+
+
+@app.command()
+def evaluate(model: Package, site: SiteFolder, out: Out, device: Device = "auto") -> None:
+    """Score a model on all of a labelled site."""
+    from fedlv.cli.scoring import evaluate_model
+
+    evaluate_model(model, site, out, device)
 
 
 @app.command()
@@ -201,6 +210,7 @@ def report(
 
 
 def main() -> None:
+    """Run the command line. A mistake, or a machine out of room, ends in one message and no traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show is no reason to stop
         sys.stdout.reconfigure(errors="backslashreplace")
     for ending in (signal.SIGTERM, signal.SIGHUP):  # clean up, as on Ctrl-C
@@ -210,6 +220,8 @@ def main() -> None:
         app()
     except UserError as error:
         sys.exit(f"Error: {error}")
+    except MemoryError:
+        sys.exit("Error: out of memory. Close other programs, or use a machine with more memory.")
     except OSError as error:
         sys.exit(
             f"Error: {error.filename or 'cannot write'}: {error.strerror}. "

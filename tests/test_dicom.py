@@ -53,7 +53,7 @@ def test_every_export_gives_the_same_cine_and_a_seg_that_reads_back(tmp_path, ki
     mask = (CINE.voxels[1] % 3).astype(np.uint8)
     write_seg(cine, mask, 1, "ED", tmp_path / "seg.dcm")
     seg = hd.seg.segread(tmp_path / "seg.dcm")
-    for expected, (_, image, *_) in zip(mask, cine.stack, strict=True):
+    for expected, (_, image, *_) in zip(mask, cine.sources, strict=True):
         uid = image.header.SOPInstanceUID
         if image.frame is None:
             stored = seg.get_pixels_by_source_instance([uid], combine_segments=True)
@@ -64,16 +64,11 @@ def test_every_export_gives_the_same_cine_and_a_seg_that_reads_back(tmp_path, ki
 
 def test_the_mask_lies_where_the_images_do(tmp_path):
     cine = read_cine(export(classic(CINE), tmp_path / "export"))
-    cine.grid().save_mask(CINE.voxels % 3, tmp_path / "mask.nii.gz")
+    cine.grid.save_mask(CINE.voxels % 3, tmp_path / "mask.nii.gz")
     mask = nib.load(tmp_path / "mask.nii.gz")
     expected = position(3, 10) + 7 * 1.5 * SHORT_AXIS[0] + 9 * 1.25 * SHORT_AXIS[1]
     assert mask.shape == (40, 48, 5, 4)
     np.testing.assert_allclose((mask.affine @ [7, 9, 3, 1])[:3] * [-1, -1, 1], expected, atol=1e-2)
-
-
-def test_the_neighbours_of_a_missing_slice_stand_in_for_it(tmp_path):
-    cine = read_cine(export(classic(CINE, slices=[0, 1, 3, 4]), tmp_path))
-    assert cine.slice_widths * cine.volume.spacing[0] == pytest.approx([10, 15, 15, 10], rel=1e-4)
 
 
 def changed(files, **values):

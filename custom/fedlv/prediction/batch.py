@@ -78,9 +78,9 @@ def _write_files(prediction: Prediction, files: dict[str, Path]) -> None:
     prediction.save_mask(files["mask"])
     phases = {"ED": measurement.ed_frame, "ES": measurement.es_frame}
     frames = {phase: frame for phase, frame in phases.items() if frame is not None}
-    if prediction.dicom:
+    if prediction.image.sources:
         for phase, frame in frames.items():
-            write_seg(prediction.dicom, mask[frame], frame, phase, files[phase])
+            write_seg(prediction.image, mask[frame], frame, phase, files[phase])
     strips = {
         name: around_mask(volume.voxels[frame], mask[frame], mask, volume.spacing)
         for name, frame in (frames or {"": 0}).items()

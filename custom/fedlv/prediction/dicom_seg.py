@@ -15,7 +15,7 @@ from pydicom.valuerep import DA, TM, DSfloat
 
 from fedlv import __version__
 from fedlv.anatomy import CAVITY, MYOCARDIUM
-from fedlv.data.images.dicom import DicomCine
+from fedlv.data.images import Image
 from fedlv.data.images.dicom_images import DicomImage
 from fedlv.files import write_bytes
 
@@ -28,9 +28,9 @@ _SEGMENTS = {
 }
 
 
-def write_seg(cine: DicomCine, mask: np.ndarray, frame: int, phase: str, path: Path) -> None:
+def write_seg(cine: Image, mask: np.ndarray, frame: int, phase: str, path: Path) -> None:
     """`mask` is one frame's (slices, rows, columns), in the axis order of `cine.volume`."""
-    images = [cine_slice[frame] for cine_slice in cine.stack]
+    images = [cine_slice[frame] for cine_slice in cine.sources]
     algorithm = hd.AlgorithmIdentificationSequence("fedlv", codes.DCM.ArtificialIntelligence, __version__)
     segments = [
         hd.seg.SegmentDescription(

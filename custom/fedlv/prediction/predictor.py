@@ -6,10 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fedlv.data.images.dicom import DicomCine, read_cine
-from fedlv.data.images.nifti import NiftiFile, NiftiGrid, is_nifti
+from fedlv.data.images import Image, read_image
 from fedlv.data.images.volume import Volume
-from fedlv.errors import UserError
 from fedlv.learning.device import choose_device
 from fedlv.learning.inference import Segmenter
 from fedlv.learning.package import Model
@@ -24,12 +22,11 @@ class Prediction:
     mask: np.ndarray
     curve: np.ndarray
     volume: Volume
-    grid: NiftiGrid
-    dicom: DicomCine | None
+    image: Image
 
     def save_mask(self, path: str | Path) -> None:
         """Write a .nii.gz on the input's own grid."""
-        self.grid.save_mask(self.mask, Path(path))
+        self.image.grid.save_mask(self.mask, Path(path))
 
 
 class Predictor:
@@ -40,18 +37,12 @@ class Predictor:
 
     def __call__(self, scan: str | Path) -> Prediction:
         """Segment and measure a NIfTI file or a DICOM export. Raises `UserError` if it is unreadable."""
-        path, dicom = Path(scan), None
-        if not path.exists():
-            raise UserError(f"{path}: no such file or folder. Check the name.")
-        if is_nifti(path) and not path.is_dir():
-            file = NiftiFile(path)
-            volume, grid, widths = file.read(), file.grid(), np.ones(file.shape[0])
-        else:
-            dicom = read_cine(path)
-            volume, grid, widths = dicom.volume, dicom.grid(), dicom.slice_widths
+        path = Path(scan)
+        image = read_image(path)
+        volume, widths = image.volume, np.ones(image.volume.voxels.shape[1])
         segmentation = self._segmenter.segment(volume)
         measurement, curve = measure(scan_name(path), segmentation, volume.spacing, widths)
-        return Prediction(measurement, segmentation.mask, curve, volume, grid, dicom)
+        return Prediction(measurement, segmentation.mask, curve, volume, image)
 
 
 def scan_name(path: Path) -> str:

@@ -1,70 +1,39 @@
 """A cine DICOM export as one volume."""
 
 import warnings
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-import nibabel as nib
 import numpy as np
 from pydicom import dcmread
 
 from fedlv.data.images.dicom_images import find_images
 from fedlv.data.images.dicom_stacks import Stack, depth, short_axis_cine
-from fedlv.data.images.nifti import NiftiGrid
+from fedlv.data.images.grid import NiftiGrid
+from fedlv.data.images.image import Image
 from fedlv.data.images.volume import Volume, check_size, check_spacing, without_non_finite
 from fedlv.errors import UserError
 
-_LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
-
-@dataclass(frozen=True)
-class DicomCine:
-    """`volume` follows NIfTI's habit: its first in-plane axis runs along a DICOM row."""
-
-    volume: Volume
-    stack: Stack
-    slice_widths: np.ndarray  # the depth that each slice stands for, in units of the usual spacing
-
-    def grid(self) -> NiftiGrid:
-        first, last = self.stack[0][0], self.stack[-1][0]
-        between_slices, *pixel = self.volume.spacing
-        through = last.position - first.position
-        affine = np.eye(4)
-        affine[:3] = np.column_stack(
-            [
-                *(first.orientation.T * pixel).T,
-                through * between_slices / (through @ first.normal),
-                first.position,
-            ]
-        )
-        frames, slices, *plane = self.volume.voxels.shape
-        header = nib.Nifti1Header()
-        header.set_data_shape((*plane, slices, frames))
-        header.set_data_dtype(np.uint8)
-        header.set_sform(_LPS_TO_RAS @ affine, code="scanner")
-        header.set_zooms((*pixel, between_slices, 1))
-        header.set_xyzt_units("mm")
-        return NiftiGrid(header, slice_axis=2)
-
-
-def read_cine(source: Path) -> DicomCine:
-    try:
-        with warnings.catch_warnings(action="ignore"):  # anonymisers leave many invalid values
-            stack = short_axis_cine(find_images(source))
-        first = stack[0][0]
-        shape = (len(stack[0]), len(stack), *first.shape[::-1])
-        check_size(shape)
-        # Positions give the spacing; SliceThickness leaves out the gap between slices.
-        steps = np.diff([depth(cine, first.normal) for cine in stack])
-        usual = float(np.quantile(steps, 0.5, method="lower"))
-        spacing = (usual, first.pixel_spacing[1], first.pixel_spacing[0])
-        check_spacing(spacing, shape[1:])
-        voxels = without_non_finite(_read_pixels(stack, shape))
-    except UserError as error:
-        raise UserError(f"{source}: {error}") from None
-    widths = (np.append(usual, steps) + np.append(steps, usual)) / 2 / usual
-    return DicomCine(Volume(voxels, spacing), stack, widths)
+def read_cine(source: Path) -> Image:
+    """The short-axis cine in a folder or a multi-frame file."""
+    with warnings.catch_warnings(action="ignore"):  # anonymisers leave many invalid values
+        stack = short_axis_cine(find_images(source))
+    first = stack[0][0]
+    shape = (len(stack[0]), len(stack), *first.shape[::-1])
+    check_size(shape)
+    # Positions give the spacing; SliceThickness leaves out the gap between slices.
+    steps = np.diff([depth(cine, first.normal) for cine in stack])
+    usual = float(np.quantile(steps, 0.5, method="lower"))
+    spacing = (usual, first.pixel_spacing[1], first.pixel_spacing[0])
+    check_spacing(spacing, shape[1:])
+    affine = np.eye(4)
+    affine[:3] = np.column_stack(
+        [first.normal * usual, *(first.orientation.T * spacing[1:]).T, first.position]
+    )
+    grid = NiftiGrid.of(affine[:, [1, 2, 0, 3]], (*shape[2:], shape[1], shape[0]), slice_axis=2)
+    volume = Volume(without_non_finite(_read_pixels(stack, shape)), spacing)
+    return Image(volume, affine, grid, sources=[list(cine) for cine in stack])
 
 
 def _read_pixels(stack: Stack, shape: tuple[int, ...]) -> np.ndarray:

@@ -34,6 +34,16 @@ class DicomImage:
     study: tuple[str, str]  # patient and date; some anonymisers give every series a study UID of its own
 
     @property
+    def uid(self) -> str:
+        """The file's SOP instance UID."""
+        return str(self.header.SOPInstanceUID)
+
+    @property
+    def instance_number(self) -> int:
+        """The file's InstanceNumber, or 0."""
+        return int(self.header.get("InstanceNumber") or 0)
+
+    @property
     def normal(self) -> np.ndarray:
         normal = np.cross(*self.orientation)
         return normal / np.linalg.norm(normal)

@@ -1,12 +1,10 @@
 """NIfTI files: true spacing, the slice axis, and masks written back on the same grid."""
 
-import gzip
 import logging
 import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +15,9 @@ from nibabel.openers import ImageOpener
 from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
 
+from fedlv.data.images.grid import FLIP_LPS_RAS, NiftiGrid, volume_axes
 from fedlv.data.images.volume import Spacing, Volume, check_size, check_spacing, without_non_finite
 from fedlv.errors import UserError
-from fedlv.files import write_bytes
 
 _SUFFIX = re.compile(r"\.nii(\.gz)?$", re.IGNORECASE)
 _MM_PER_UNIT_CODE = {1: 1000.0, 3: 0.001}  # metres and microns; anything else is taken as mm
@@ -41,23 +39,11 @@ def nifti_stem(path: Path) -> str:
     return _SUFFIX.sub("", path.name)
 
 
-@dataclass(frozen=True)
-class NiftiGrid:
-    """Where a file's voxels lie. `header` holds geometry only, never text that could name a patient."""
-
-    header: Any
-    slice_axis: int
-
-    def save_mask(self, mask: np.ndarray, path: Path) -> None:
-        """Write a (frames, slices, rows, columns) mask in the file's own axis order and geometry."""
-        stored = np.moveaxis(mask, (0, 1), (3, self.slice_axis)).reshape(self.header.get_data_shape())
-        kind = nib.Nifti2Image if isinstance(self.header, nib.Nifti2Header) else nib.Nifti1Image
-        image = kind(stored.astype(np.uint8), None, self.header)
-        write_bytes(path, gzip.compress(image.to_bytes(), compresslevel=3, mtime=0))
-
-
 class NiftiFile:
-    """A 3D or 4D file whose header has been checked. No voxel is read until asked for."""
+    """A 3D or 4D file whose header has been checked. No voxel is read until asked for.
+
+    `shape`, `spacing` and `affine` are those of the `Image`; `affine_mm` is the header's own, as stored.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -73,11 +59,12 @@ class NiftiFile:
             unit = _MM_PER_UNIT_CODE.get(int(self._image.header["xyzt_units"]) & 7, 1.0)
             self.affine_mm: np.ndarray = self._image.affine[:3] * unit
             zooms = _true_zooms(np.array(self._image.header.get_zooms()[:3], float) * unit, self.affine_mm)
-            self._slice_axis = max(range(3), key=lambda axis: (round(zooms[axis], 3), -shape[axis], axis))
-            axes = [self._slice_axis, *(axis for axis in range(3) if axis != self._slice_axis)]
+            axes = volume_axes(zooms, shape)
+            self._slice_axis = axes[0]
             self.shape = tuple(shape[axis] for axis in axes)
             self.spacing: Spacing = (float(zooms[axes[0]]), float(zooms[axes[1]]), float(zooms[axes[2]]))
             check_spacing(self.spacing, self.shape)
+            self.affine = _to_patient(self.affine_mm, zooms)[:, [*axes, 3]]
 
     def read(self) -> Volume:
         with self._blamed():
@@ -116,6 +103,15 @@ def _open(path: Path) -> Any:
         if is_nifti(path) and kind.header_class.may_contain_header(start):
             return kind.from_file_map({"image": nib.FileHolder(str(path))}, mmap=False)
     raise ValueError("not a .nii or .nii.gz file with a NIfTI header")
+
+
+def _to_patient(affine_mm: np.ndarray, zooms: np.ndarray) -> np.ndarray:
+    """The affine from stored indices to LPS mm, with the true spacing where its own is a placeholder."""
+    affine = np.vstack([affine_mm, [0, 0, 0, 1]])
+    lengths = np.linalg.norm(affine[:, :3], axis=0)
+    if np.allclose(lengths, lengths[0], rtol=1e-3):
+        affine[:, :3] *= zooms / lengths
+    return FLIP_LPS_RAS @ affine
 
 
 def _true_zooms(pixdim: np.ndarray, affine: np.ndarray) -> np.ndarray:

@@ -1,0 +1,31 @@
+"""A scan as every reader returns it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fedlv.data.images.notes import Note
+from fedlv.data.images.volume import Volume
+
+if TYPE_CHECKING:
+    from fedlv.data.images.dicom_images import DicomImage
+    from fedlv.data.images.grid import NiftiGrid
+
+
+@dataclass(frozen=True)
+class Image:
+    """A volume with its place in the patient.
+
+    `affine` is 4 x 4, from a (slice, row, column) index of `volume.voxels` to LPS patient mm. `grid` writes
+    a mask where the volume lies. For DICOM, `sources[slice][frame]` is the image shown there, or None in a
+    gap; a volume's rows run along a DICOM row, as in NIfTI, so its planes are the pixel arrays transposed.
+    """
+
+    volume: Volume
+    affine: np.ndarray
+    grid: NiftiGrid
+    notes: tuple[Note, ...] = ()
+    sources: list[list[DicomImage | None]] | None = None

@@ -27,7 +27,7 @@ def write_acdc(root, numbers=(1, 2)):
         name = f"patient{number:03d}"
         for frame, image, mask in zip((1, 12), *subject(number), strict=True):
             save(image, root / name / f"{name}_frame{frame:02d}.nii.gz")
-            save(np.array([0, 3, 2], np.uint8)[mask], root / name / f"{name}_frame{frame:02d}_gt.nii.gz")
+            save(np.array([0, 3, 2, 1], np.uint8)[mask], root / name / f"{name}_frame{frame:02d}_gt.nii.gz")
         save(subject(number)[0], root / name / f"{name}_4d.nii.gz")
         (root / name / "Info.cfg").write_text("ED: 1\nES: 12\nGroup: NOR\nNbFrame: 30\n")
     return root
@@ -53,6 +53,6 @@ def write_nnunet(root, numbers=(1, 2)):
     for number in numbers:
         for phase, image, mask in zip(("ED", "ES"), *subject(number), strict=True):
             save(image, root / "imagesTr" / f"lv_{number}_{phase}_0000.nii.gz")
-            save(np.array([0, 2, 1], np.uint8)[mask], root / "labelsTr" / f"lv_{number}_{phase}.nii.gz")
-    (root / "dataset.json").write_text(json.dumps({"labels": {"background": 0, "MLV": 1, "LVC": 2}}))
+            save(np.array([0, 2, 1, 3], np.uint8)[mask], root / "labelsTr" / f"lv_{number}_{phase}.nii.gz")
+    (root / "dataset.json").write_text(json.dumps({"labels": {"background": 0, "MLV": 1, "LVC": 2, "RV": 3}}))
     return root

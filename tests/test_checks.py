@@ -21,7 +21,7 @@ def scale_both(site, factors):
 
 
 FAULTS = {
-    "swapped": lambda site: rewrite(site / LABEL, lambda label: np.array([0, 2, 1], np.uint8)[label]),
+    "swapped": lambda site: rewrite(site / LABEL, lambda label: np.array([0, 2, 1, 3], np.uint8)[label]),
     "empty": lambda site: rewrite(site / LABEL, np.zeros_like),
     "fractional": lambda site: rewrite(site / LABEL, lambda label: label * np.float32(0.5)),
     "no voxel has": lambda site: rewrite(site / LABEL, lambda label: label * np.uint8(100)),

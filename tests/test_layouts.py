@@ -54,7 +54,7 @@ def test_nnunet_label_names_are_never_guessed(tmp_path):
     description.write_text(
         json.dumps({"Labels": {"0": "background", "1": "Myocardium", "2": "left_ventricle"}})
     )
-    assert dict(open_site(tmp_path).labels) == {"lv": 2, "myocardium": 1}
+    assert open_site(tmp_path).labels == {"lv": (2,), "myocardium": (1,)}
     description.write_text(json.dumps({"labels": {"background": 0, "muscle": 1, "LV": 2}}))
     with pytest.raises(UserError, match="cannot tell"):
         open_site(tmp_path)

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fedlv.data.checks import check_site
+from fedlv.data.labels.legend import describe
 from fedlv.data.site import Site, open_site
 from fedlv.data.splits import split_subjects
 from fedlv.errors import UserError
@@ -16,7 +17,7 @@ def check_folder(folder: Path, out: Path | None) -> None:
     site = open_site(folder)
     if out:
         claim_folder(out, "check", outside=[site.folder, site.source])
-    labels = ", ".join(f"{name} {value}" for name, value in site.labels if value)
+    labels = describe(site.labels)
     skipped = f" {site.unlabelled} unlabelled subjects are skipped." if site.unlabelled else ""
     print(
         f"{site.layout} layout: {len(site.subjects)} subjects, {len(site.scans)} scans. "

@@ -41,9 +41,9 @@ def check_site(site: Site) -> list[str]:
                 f"{scan.image}: {scan.subject} {scan.phase} is the same scan as {twin.subject} {twin.phase} "
                 f"({twin.image}). Remove the duplicate."
             )
-    if first_seen and site.config.labels and site.config.labels.myocardium and not myocardium_seen:
+    if first_seen and site.config.labels and site.config.labels.get("myocardium") and not myocardium_seen:
         problems.append(
-            f"{site.folder}: no label holds the myocardium value {site.labels.myocardium}. {_FIX_LABELS}"
+            f"{site.folder}: no label holds the myocardium value {site.labels.get('myocardium', [None])[0]}. {_FIX_LABELS}"
         )
     return list(dict.fromkeys(problems))
 
@@ -84,8 +84,10 @@ def _label_problem(scan: LabelledScan, site: Site) -> str | None:
         return f"the label is empty{where}. Label this scan, correct its frame number, or remove it."
     if len(values) > _MAX_LABEL_VALUES:
         return f"holds {len(values)} different values, so it is not a label. Are image and label swapped?"
-    if site.labels.lv not in values:
-        return f"no voxel has the cavity's value {site.labels.lv}; the values are {values}. {_FIX_LABELS}"
+    if site.labels["lv"][0] not in values:
+        return (
+            f"no voxel has the cavity's value {site.labels['lv'][0]}; the values are {values}. {_FIX_LABELS}"
+        )
     cavity = scan.mask == CAVITY.value
     volume = cavity.sum() * np.prod(scan.spacing) / 1000
     if not CAVITY_RANGE_ML[0] <= volume <= CAVITY_RANGE_ML[1]:
@@ -117,16 +119,18 @@ def _swap_problem(scan: LabelledScan, values: list[int], site: Site) -> str | No
         for inner, wall in permutations(values, 2)
         if _encloses(scan.label == wall, scan.label == inner)
     ]
-    cavity_only = site.labels.myocardium is None and any(inner == site.labels.lv for inner, _ in nested)
+    cavity_only = "myocardium" not in site.labels and any(
+        inner == site.labels["lv"][0] for inner, _ in nested
+    )
     if nested and not cavity_only:
         return (
             f"the label values look swapped: "
-            f"expected lv {site.labels.lv} and myocardium {site.labels.myocardium}, "
+            f"expected lv {site.labels['lv'][0]} and myocardium {site.labels.get('myocardium', [None])[0]}, "
             f"but the shapes suggest lv {nested[0][0]} and myocardium {nested[0][1]}. {_FIX_LABELS}"
         )
     if scan.has_myocardium:
         return (
-            f"the myocardium ({site.labels.myocardium}) does not enclose the cavity ({site.labels.lv}). "
+            f"the myocardium ({site.labels.get('myocardium', [None])[0]}) does not enclose the cavity ({site.labels['lv'][0]}). "
             f"{_FIX_LABELS}"
         )
     return None

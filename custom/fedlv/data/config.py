@@ -1,25 +1,15 @@
 """What a hospital sets for itself: site.yaml beside its data, and local/fedlv.yaml in its kit."""
 
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator
 
+from fedlv.data.labels.legend import Legend, parse_legend
 from fedlv.data.text import read_yaml
 from fedlv.schema import Record
 
 KIT_FILE = "fedlv.yaml"
-
-
-class LabelValues(Record):
-    lv: int = Field(ge=1)
-    myocardium: int | None = Field(None, ge=1)
-
-    @model_validator(mode="after")
-    def _distinct(self) -> Self:
-        if self.lv == self.myocardium:
-            raise ValueError("lv and myocardium need different values.")
-        return self
 
 
 class Limits(Record):
@@ -48,7 +38,8 @@ class _Policy(Record):
 
 
 class SiteConfig(_Policy):
-    labels: LabelValues | None = None
+    labels: Annotated[Legend, BeforeValidator(parse_legend)] | None = None
+    sparse_labels: bool = False
     source: str | None = None
     centre: int | None = Field(None, ge=0)
     max_subjects: int | None = Field(None, ge=1)

@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fedlv.data.config import LabelValues, SiteConfig
+from fedlv.data.config import SiteConfig
 from fedlv.data.folder import NiftiIndex, find_path, walk_files
 from fedlv.data.images.nifti import nifti_stem
+from fedlv.data.labels.legend import IGNORE, Legend, legend_of, overridden, structure_spelt
 from fedlv.data.scan import Scan
 from fedlv.data.text import plain_key, read_json_object, read_table, read_text, unique_keys, whole_number
 from fedlv.errors import UserError, suggest
@@ -17,14 +18,12 @@ _PHASES = {"ED": r"ed|(end ?)?diastol(e|ic)", "ES": r"es|(end ?)?systol(e|ic)"}
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
     ("validation", "val", "valid"), "validation"
 )
-_CAVITY_NAME = r"lvc?|lvbp|(lv |left ventric(le|ular) ?)?(cavity|blood ?pool|endo(cardium)?)?"
-_MYOCARDIUM_NAME = r"mlv|lvm|(lv ?|left ventric(le|ular) )?myo(cardium)?"
 
 
 @dataclass
 class Listing:
     layout: str
-    labels: LabelValues
+    labels: Legend
     scans: list[Scan] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     unlabelled: int = 0
@@ -65,7 +64,7 @@ def _list_by_layout(root: Path, config: SiteConfig) -> Listing:
 
 
 def _list_cases(table: Path, config: SiteConfig) -> Listing:
-    listing = Listing("cases.csv", config.labels or LabelValues(lv=1, myocardium=2))
+    listing = Listing("cases.csv", overridden(legend_of(lv=1, myocardium=2), config.labels))
     required = ("subject", "phase", "image", "label")
     for place, row in read_table(table, required, ("split", "frame")):
         with listing.noting_problems():
@@ -110,7 +109,7 @@ def _list_nnunet(description: Path, files: NiftiIndex, config: SiteConfig) -> Li
     return listing
 
 
-def _nnunet_labels(description: Path) -> LabelValues:
+def _nnunet_labels(description: Path) -> Legend:
     labels = read_json_object(description).get("labels")
     if not isinstance(labels, dict):
         raise UserError(
@@ -118,28 +117,28 @@ def _nnunet_labels(description: Path) -> LabelValues:
         )
     if all(key.isdigit() for key in labels):  # nnU-Net v1 maps values to names
         labels = unique_keys(((name, value) for value, name in labels.items()), description)
-    cavity, myocardium = (
-        [
-            whole_number(value, f"{description}: label '{name}'")
-            for name, value in labels.items()
-            if re.fullmatch(pattern, name)
-        ]
-        for pattern in (_CAVITY_NAME, _MYOCARDIUM_NAME)
-    )
-    unknown = [name for name in labels if not re.fullmatch(f"{_CAVITY_NAME}|background|rv.*|right.*", name)]
-    if len(cavity) != 1 or len(myocardium) > 1 or (unknown and not myocardium):
+    found: dict[str, list[int]] = {}
+    for name, value in labels.items():
+        if meaning := IGNORE if name == IGNORE else structure_spelt(name):
+            found.setdefault(meaning, []).append(whole_number(value, f"{description}: label '{name}'"))
+    unknown = [
+        n for n in labels if not (structure_spelt(n) or re.fullmatch("background|ignore|rv.*|right.*", n))
+    ]
+    if (
+        "lv" not in found
+        or any(len(v) > 1 for v in found.values())
+        or (unknown and "myocardium" not in found)
+    ):
         raise UserError(
             f"{description}: cannot tell the cavity and the myocardium "
             f"from the label names {', '.join(labels)}. "
             "Name them LV and MYO, or give 'labels' in site.yaml."
         )
-    return LabelValues.parse(
-        {"lv": cavity[0], "myocardium": next(iter(myocardium), None)}, source=description
-    )
+    return {name: tuple(values) for name, values in found.items()}
 
 
 def _list_acdc(infos: list[Path], files: NiftiIndex, config: SiteConfig) -> Listing:
-    listing = Listing("ACDC", config.labels or LabelValues(lv=3, myocardium=2))
+    listing = Listing("ACDC", overridden(legend_of(lv=3, myocardium=2, rv=1), config.labels))
     prefixes = {
         path.parent: named[1]
         for path in files.paths
@@ -173,7 +172,7 @@ def _mnms_table(root: Path, paths: list[Path]) -> Path:
 
 
 def _list_mnms(table: Path, cines: list[Path], files: NiftiIndex, config: SiteConfig) -> Listing:
-    listing = Listing("M&Ms", config.labels or LabelValues(lv=1, myocardium=2))
+    listing = Listing("M&Ms", overridden(legend_of(lv=1, myocardium=2, rv=3), config.labels))
     columns = ["external code", "ed", "es", *(["centre"] if config.centre is not None else [])]
     rows: dict[str, list[tuple[str, dict[str, str]]]] = {}
     for place, row in read_table(table, columns):

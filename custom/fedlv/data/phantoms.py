@@ -7,11 +7,12 @@ import nibabel as nib
 import numpy as np
 from scipy import ndimage
 
-from fedlv.anatomy import CAVITY, MYOCARDIUM
+from fedlv.anatomy import CAVITY, MYOCARDIUM, RIGHT_VENTRICLE
 from fedlv.data.images.volume import Spacing, Volume
 from fedlv.errors import UserError
 from fedlv.files import write_csv
 
+_DRAWN = (CAVITY, MYOCARDIUM, RIGHT_VENTRICLE)
 _FIELD_MM = 260
 _STACK_MM = 100
 _SYSTOLE_END = 0.4  # of the heartbeat
@@ -73,7 +74,7 @@ def beating_heart(scanner: Scanner, seed: list[int], times: np.ndarray) -> tuple
         tissue = np.select([papillary, cavity, heart, right, aorta], [0.3, 0.85, 0.2, 0.8, 0.85], body)
         signal = ndimage.gaussian_filter(tissue * shading, (0, 0.7, 0.7)).clip(0) ** scanner.gamma
         images.append(np.abs(signal + scanner.noise * rng.standard_normal(signal.shape)) * scanner.full_scale)
-        masks.append(np.select([cavity, heart], [CAVITY.value, MYOCARDIUM.value]))
+        masks.append(np.select([cavity, heart, right], [each.value for each in _DRAWN]))
     return Volume(np.rint(images).astype(np.int16), scanner.spacing), np.array(masks, np.uint8)
 
 
@@ -106,5 +107,5 @@ def write_federation(folder: Path, *, sites: int, subjects: int) -> None:
                 )
                 cases.append({"subject": subject, "phase": phase, **paths})
         write_csv(site / "cases.csv", ("subject", "phase", "image", "label"), cases)
-        myocardium = "" if cavity_only else f"  myocardium: {MYOCARDIUM.value}\n"
-        (site / "site.yaml").write_text(f"phantom: true\nlabels:\n  lv: {CAVITY.value}\n{myocardium}")
+        labels = "".join(f"  {each.name}: {each.value}\n" for each in ([CAVITY] if cavity_only else _DRAWN))
+        (site / "site.yaml").write_text(f"phantom: true\nlabels:\n{labels}")

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from fedlv.anatomy import CAVITY, MYOCARDIUM, STRUCTURES
-from fedlv.data.config import LabelValues
+from fedlv.anatomy import MYOCARDIUM, STRUCTURES
 from fedlv.data.images.nifti import NiftiFile
 from fedlv.data.images.volume import Spacing
+from fedlv.data.labels.coverage import labelled_slices
+from fedlv.data.labels.legend import IGNORE, Legend
 from fedlv.errors import UserError
 
 _GRID_TOLERANCE_MM = 0.01
@@ -48,8 +49,8 @@ class LabelledScan:
 class ScanReader:
     """Reads scans, remembering the last pair of files because ED and ES often share them."""
 
-    def __init__(self, values: LabelValues) -> None:
-        self._values = values
+    def __init__(self, values: Legend, *, sparse: bool = False) -> None:
+        self._values, self._sparse = values, sparse
         self._read_pair = lru_cache(maxsize=1)(_read_pair)
 
     def read(self, scan: Scan) -> LabelledScan:
@@ -67,13 +68,14 @@ class ScanReader:
         label = np.rint(labels[frame])
         if np.abs(labels[frame] - label).max() > _LABEL_TOLERANCE:
             raise UserError(f"{scan.label}: holds fractional values. Resample labels by nearest neighbour.")
-        mask = (label == self._values.lv) * np.uint8(CAVITY.value)
-        if self._values.myocardium:
-            mask[label == self._values.myocardium] = MYOCARDIUM.value
-        labelled = {
-            name: np.ones(len(mask), bool) for name, each in STRUCTURES.items() if (mask == each.value).any()
-        }
-        return LabelledScan(scan, images[frame], label, mask, spacing, labelled)
+        mask = np.zeros(label.shape, np.uint8)
+        for name, structure in STRUCTURES.items():
+            mask[np.isin(label, self._values.get(name, ()))] = structure.value
+        ignored = np.isin(label, self._values.get(IGNORE, ()))
+        labelled = labelled_slices(mask, sparse=self._sparse)
+        return LabelledScan(
+            scan, images[frame], label, mask, spacing, labelled, ignored if ignored.any() else None
+        )
 
     def each(self, scans: Iterable[Scan]) -> Iterator[LabelledScan]:
         yield from map(self.read, scans)

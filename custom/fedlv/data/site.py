@@ -6,8 +6,9 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fedlv.data.config import LabelValues, SiteConfig
+from fedlv.data.config import SiteConfig
 from fedlv.data.folder import find_path, is_clutter
+from fedlv.data.labels.legend import Legend
 from fedlv.data.layouts import list_scans
 from fedlv.data.scan import Scan, ScanReader
 from fedlv.errors import UserError
@@ -23,7 +24,7 @@ class Site:
     source: Path  # where the scans lie: `folder`, unless site.yaml points elsewhere
     config: SiteConfig
     layout: str
-    labels: LabelValues
+    labels: Legend
     scans: tuple[Scan, ...]
     listing_problems: tuple[str, ...]
     unlabelled: int
@@ -33,12 +34,12 @@ class Site:
         return sorted({scan.subject for scan in self.scans})
 
     def reader(self) -> ScanReader:
-        return ScanReader(self.labels)
+        return ScanReader(self.labels, sparse=self.config.sparse_labels)
 
     def fingerprint(self) -> str:
         """Changes with any scan, label or label value, but not when the folder moves."""
         # Stored studies hold this digest, so its form must not follow the labels model.
-        values = {"lv": self.labels.lv, "myocardium": self.labels.myocardium}
+        values = {name: self.labels.get(name, [None])[0] for name in ("lv", "myocardium")}
         digest = hashlib.sha256(json.dumps(values, separators=(",", ":")).encode())
         for scan in self.scans:
             digest.update(repr((scan.subject, scan.phase, scan.frame, scan.split)).encode())

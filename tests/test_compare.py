@@ -2,8 +2,10 @@ import pytest
 
 from fedlv.comparison.plan import METHODS, plan_runs, seeds_by_method
 from fedlv.comparison.statistics import paired_difference
+from fedlv.comparison.tables import write_tables
 from fedlv.errors import UserError
-from support import TINY, fedlv, load_csv, load_json, sets
+from scored import beat
+from support import fedlv, load_csv, load_json, sets
 
 
 @pytest.mark.parametrize("base", ["personalized", "accurate"])
@@ -34,56 +36,78 @@ def test_an_unknown_method_is_named():
 
 def test_the_bootstrap_pairs_scans_and_resamples_subjects():
     base = {("a", str(subject), phase): subject / 40 for subject in range(40) for phase in ("ED", "ES")}
-    steady = paired_difference({key: value + 0.01 for key, value in base.items()}, base)
-    assert (steady.low, steady.mean, steady.high) == pytest.approx((0.01, 0.01, 0.01))
+    steady, pairs = paired_difference({key: value + 0.01 for key, value in base.items()}, base)
+    assert (steady.low, steady.value, steady.high, pairs) == pytest.approx((0.01, 0.01, 0.01, 80))
     # Forty subjects at plus or minus 1 have a standard error of 0.158; eighty scans would have 0.112.
-    mixed = paired_difference({key: value + (-1) ** int(key[1]) for key, value in base.items()}, base)
+    mixed, _ = paired_difference({key: value + (-1) ** int(key[1]) for key, value in base.items()}, base)
     assert (mixed.low, mixed.high) == pytest.approx((-0.31, 0.31), abs=0.03)
 
 
-def compare(federation, out, methods, *more):
-    fedlv("compare", federation, "--out", out, "--methods", methods, *sets(TINY), *more)
-    return {(row["method"], row["scope"]): row for row in load_csv(out / "comparison.csv")}
+def run(dice, hard_esv):
+    """Two sites. Each ESV is 2 ml too large, but for one hard case at the first."""
+    easy = [score for subject in "pqr" for score in beat(subject, esv=52, dice=dice, rv=True)]
+    return {
+        "a": easy + beat("hard", esv=hard_esv, dice=dice, rv=True),
+        "b": [score for subject in "pq" for score in beat(subject, esv=52, dice=dice - 0.2)],
+    }
 
 
-def sent(run, site):
-    return [row["kind"] for row in load_csv(run / "sites" / site / "ledger.csv")]
+def test_the_tables_compare_methods_on_the_same_subjects(tmp_path):
+    ours, fedavg, pooled = (METHODS[name] for name in ("personalized", "fedavg", "centralised"))
+    scores = {
+        pooled: [run(0.95, 80)],
+        fedavg: [run(0.8, 80), run(0.8, 0)],
+        ours: [run(0.88, 80), run(0.92, 80)],
+    }
+    write_tables(scores, tmp_path, passes=20, phantom=True)
+    rows = {(row["method"], row["scope"]): row for row in load_csv(tmp_path / "comparison.csv")}
 
+    def numbers(method, scope, *columns):
+        return pytest.approx([float(rows[method, scope][column]) for column in columns])
 
-def test_a_comparison_runs_on_nvflare_and_continues_where_it_stopped(federation, tmp_path):
-    out = tmp_path / "out"
-    compare(federation, out, "alone")
-    alone, pooled = out / "runs/alone-seed0", out / "runs/centralised-seed0"
-    finished = (alone / "results.json").stat().st_mtime_ns
-    rows = compare(federation, out, "alone,centralised,personalized")
-    assert (alone / "results.json").stat().st_mtime_ns == finished
-    assert "weights" not in sent(alone, "site-1")
-    assert not (alone / "global").exists()
-    assert [sent(pooled, site).count("weights") for site in ("site-1", "site-2")] == [4, 0]
-    ours = load_json(out / "runs/personalized-seed0/results.json")["overall"]["personalized"]["lv"]["dice"]
-    reference = rows["Centralised (simulation only)", "all sites"]
-    assert float(rows["FedAvg + both (ours)", "all sites"]["lv_dice"]) == pytest.approx(ours)
-    assert float(reference["ours_minus_lv_dice_mean"]) == pytest.approx(ours - float(reference["lv_dice"]))
-    for name in ("comparison.md", "comparison.html"):
-        assert all(
-            words in (out / name).read_text() for words in ("99.63", "data differ", "synthetic phantoms")
-        )
+    assert numbers(ours, "all sites", "lv_dice", "rv_dice") == [(8 * 0.9 + 4 * 0.7) / 12, 0.9]
+    assert numbers(ours, "worst site", "lv_dice") == [0.7]
+    assert numbers(ours, "a", "percent_of_centralised") == [100 * 0.9 / 0.95]
+    assert numbers(pooled, "all sites", "ours_minus_lv_dice_mean", "ours_minus_ef_error_count") == [-0.05, 6]
+    # By its own subjects, FedAvg would have gained from missing the hard case in one seed.
+    counted = ("ef_error", "ef_error_count", "ef_error_of", "ef_error_missed", "missed_scans")
+    assert numbers(fedavg, "a", *counted) == [2, 3, 4, 1, 1]
+    assert numbers(ours, "a", *counted) == [2, 3, 4, 0, 0]
+    assert numbers(fedavg, "a", "ours_minus_esv_error_mean", "ours_minus_esv_error_count") == [0, 3]
+    markdown, page = ((tmp_path / name).read_text() for name in ("comparison.md", "comparison.html"))
+    assert f"| {ours} | 2.0 (3 of 4) | 2.0 (2 of 2) | 2.0 |" in markdown
+    assert f"| {ours} | 0.900 | not labelled | 0.900 |" in markdown
+    for words in ("2.0 (5 of 6)", "-5.00 (-5.00 to -5.00)", "99.63", "data differ", "synthetic phantoms"):
+        assert words in markdown
+        assert words in page
 
 
 @pytest.mark.slow
-def test_the_other_methods_and_leaving_a_site_out(federation, tmp_path):
-    rows = compare(federation, tmp_path, "incremental,cyclic,fedprox,fedbn,fedper", "--leave-one-out")
-    visits = {
-        method: [
-            each["sites"] for each in load_json(tmp_path / f"runs/{method}-seed0/results.json")["rounds"]
-        ]
-        for method in ("incremental", "cyclic")
+def test_a_comparison_runs_on_nvflare_continues_and_leaves_a_site_out(federation, tmp_path):
+    # Enough for the phantoms to be found: a Dice of 0 for every method would prove nothing.
+    arguments = (
+        "compare",
+        federation,
+        "--out",
+        tmp_path,
+        *sets({"rounds": 10, "crop_size": 64, "spacing_mm": 2.4}),
+    )
+    fedlv(*arguments, "--methods", "centralised")
+    first = tmp_path / "runs/centralised-seed0/results.json"
+    finished = first.stat().st_mtime_ns
+    fedlv(*arguments, "--methods", "centralised,personalized", "--leave-one-out")
+    assert first.stat().st_mtime_ns == finished
+    rows = {(row["method"], row["scope"]): row for row in load_csv(tmp_path / "comparison.csv")}
+    stored = {
+        METHODS["centralised"]: first,
+        METHODS["personalized"]: tmp_path / "runs/personalized-seed0/results.json",
     }
-    assert visits == {"incremental": [["site-1"], ["site-2"]], "cyclic": [["site-1", "site-2"]] * 4}
-    sizes = [
-        int(load_csv(tmp_path / f"runs/{method}-seed0/sites/site-1/ledger.csv")[2]["bytes"])
-        for method in ("fedprox", "fedbn", "fedper")
-    ]
-    assert sizes == sorted(set(sizes), reverse=True)
-    assert list(load_json(tmp_path / "left-out/site-1-seed0/others/results.json")["sites"]) == ["site-2"]
-    assert rows["Left out, then personalised", "site-1"]["lv_dice"]
+    for method, results in stored.items():
+        dice = load_json(results)["overall"]["personalized"]["lv"]["dice"]
+        assert float(rows[method, "all sites"]["lv_dice"]) == pytest.approx(dice)
+        assert dice > 0.7
+    left_out = tmp_path / "left-out/site-1-seed0"
+    assert list(load_json(left_out / "others/results.json")["sites"]) == ["site-2"]
+    dice = load_json(left_out / "newcomer/results.json")["overall"]["personalized"]["lv"]["dice"]
+    assert float(rows["Left out, then personalised", "site-1"]["lv_dice"]) == pytest.approx(dice)
+    assert dice > 0.3

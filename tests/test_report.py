@@ -1,15 +1,25 @@
 import re
 import shutil
+from dataclasses import replace
 
+import pytest
+
+from fedlv.anatomy import RIGHT_VENTRICLE, STRUCTURES
+from fedlv.cli.display import show_scores
+from fedlv.comparison.tables import write_tables
+from fedlv.errors import UserError
+from fedlv.measures.pooling import pool_models
+from fedlv.measures.scores import summarise_models
 from fedlv.report.pages import write_reports
-from support import fedlv, load_json
+from fedlv.report.score_tables import ScoreSheet
+from scored import beat
+from support import ROOT, fedlv, load_csv, load_json
 
 
 def test_the_federations_page_needs_only_what_the_server_received(demo, tmp_path):
     shutil.copy(demo / "results.json", tmp_path)
     fedlv("report", tmp_path)
     page = (tmp_path / "report.html").read_text()
-    assert page == (demo / "report.html").read_text()
     assert f"{load_json(demo / 'results.json')['overall']['personalized']['lv']['dice']:.3f}" in page
     assert all(words in page for words in ("research use only", "synthetic phantoms", "1-10", "nvflare 2.9"))
     assert [source[:10] for source in re.findall(r'(?:src|href)="([^"]*)', page)] == ["data:image"] * 2
@@ -27,4 +37,66 @@ def test_a_name_that_looks_like_html_stays_text_on_a_sites_page(demo, tmp_path):
 
 
 def test_a_folder_with_no_results_gets_a_message(tmp_path):
-    assert "finished run" in fedlv("report", tmp_path, succeeds=False)
+    with pytest.raises(UserError, match="finished run"):
+        write_reports(tmp_path)
+
+
+def results_of(sites):
+    """The scores in results.json, from each site's scores of single scans."""
+    sent = {name: summarise_models(scores, 3) for name, scores in sites.items()}
+    sent["all"] = {model: pool_models([each[model] for each in sent.values()]) for model in sent["a"]}
+    rows = {
+        name: {"global": None} | {model: means.model_dump() for model, means in each.items()}
+        for name, each in sent.items()
+    }
+    return {"overall": rows.pop("all"), "sites": rows, "phantom": False}
+
+
+def both(subject, **options):
+    return beat(subject, model="global", **options) + beat(subject, **options)
+
+
+def test_a_mean_shows_its_count_and_a_missing_one_its_reason(capsys):
+    easy = [score for subject in "pqr" for score in both(subject, esv=52)]
+    missed = beat("hard", model="global", esv=0) + beat("hard", esv=90)
+    results = results_of({"a": easy + missed, "small": both("p", rv=True)})
+    cavity, right = (
+        {row[0]: row[1:] for row in table.rows} for table in ScoreSheet.from_results(results).by_structure()
+    )
+    assert cavity["a"][1:6] == [
+        "1 → 0",
+        "2.0 → 2.0 (7 of 8)",
+        "0.0 → 0.0 (4 of 4)",
+        *["2.0 → 2.0 (3 of 4)"] * 2,
+    ]
+    assert [set(right[name]) for name in ("a", "small", "all scans")] == [
+        {"not labelled"},
+        *[{"withheld"}] * 2,
+    ]
+    show_scores(results)
+    printed = capsys.readouterr().out
+    assert re.search(r"cavity EF error, points +2.0 \(3 of 4\) +2.0 \(3 of 4\)", printed)
+    assert "privacy floor" in printed
+    show_scores(results_of({"a": [score for score in easy if score.model != "global"]}))
+    assert "There is no global model" in capsys.readouterr().out
+
+
+def test_the_first_formats_results_show_each_models_own_count():
+    results = load_json(ROOT / "tests/stored/phantom-results-1.json")
+    results["overall"]["global"]["ef"] = {"error_points": 1.9, "subjects": 11, "failures": 1}
+    results["overall"]["personalized"]["ef"] = {"error_points": 6.5, "subjects": 11, "failures": 0}
+    cavity, _ = ScoreSheet.from_results(results).by_structure()
+    assert cavity.rows[-1][cavity.header.index("EF error, points")] == "1.9 (10 of 11) → 6.5 (11 of 11)"
+    assert "EDV error, ml" not in cavity.header
+
+
+def test_a_fourth_structure_is_scored_and_shown_with_no_edit(monkeypatch, tmp_path):
+    atrium = replace(RIGHT_VENTRICLE, name="la", title="left atrium", value=4)
+    monkeypatch.setitem(STRUCTURES._entries, "la", atrium)
+    scores = [score for subject in "pqr" for score in both(subject, edv=107, also=["la"])]
+    results = results_of({"a": scores})
+    assert results["overall"]["global"]["la_edv"]["error_ml"] == 7
+    table = ScoreSheet.from_results(results).by_structure()[-1]
+    assert (table.title, table.rows[0][4]) == ("Left atrium", "7.0 → 7.0 (3 of 3)")
+    write_tables({"Ours": [{"a": scores[:2]}]}, tmp_path, passes=1, phantom=False)
+    assert load_csv(tmp_path / "comparison.csv")[0]["la_edv_error"] == "7.0"

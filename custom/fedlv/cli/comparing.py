@@ -16,6 +16,7 @@ from fedlv.settings import parse_assignments
 def compare_methods(
     folder: Path, out: Path, methods: str, seeds: int, base: str, leave_one_out: bool, assignments: list[str]
 ) -> None:
+    """Run the chosen methods on the sites in `folder`, and write their tables to `out`."""
     overrides = parse_assignments(assignments)
     runs = plan_runs(seeds_by_method(methods, seeds), base, overrides)
     print(f"Checking the data in {folder}", flush=True)

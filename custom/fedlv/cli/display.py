@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import rich.table
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
-from fedlv.report.wording import PHANTOM_NOTE, figure
+from fedlv.report.score_tables import ScoreSheet
+from fedlv.report.table import Table
+from fedlv.report.wording import PHANTOM_NOTE
 from fedlv.study.progress import Progress
 
 console = Console(markup=False, highlight=False, emoji=False)
@@ -31,23 +33,24 @@ def live_progress(prefix: str = "") -> Iterator[Callable[[Progress], None]]:
         yield watch
 
 
+def show_table(table: Table) -> None:
+    """Print a table. In a narrow terminal its cells wrap, and none is cut short."""
+    drawn = rich.table.Table(title=table.title, title_justify="left", box=None, pad_edge=False)
+    for heading in table.header:
+        drawn.add_column(Text(heading), overflow="fold")
+    for row in table.rows:
+        drawn.add_row(*map(Text, row))
+    console.print(drawn)
+    print(f"{table.note}\n" if table.note else "")
+
+
 def show_scores(results: Mapping[str, Any]) -> None:
-    table = Table("", "cavity Dice", "myocardium Dice", "HD95 mm", "EF error", box=None)
-    table.title = "Test scans, label-free: global > personalised"
-    columns = (("lv", "dice", 3), ("myocardium", "dice", 3), ("lv", "hd95_mm", 1), ("ef", "error_points", 1))
-
-    def pair(scores: Mapping[str, Any], *path: str, digits: int) -> str:
-        return " > ".join(figure(scores, model, *path, digits=digits) for model in ("global", "personalized"))
-
-    for name, scores in {**results.get("sites", {}), "all scans": results["overall"]}.items():
-        table.add_row(Text(name), *(pair(scores, *path, digits=digits) for *path, digits in columns))
-    console.print(table)
-    overall = results["overall"]
-    print(f"Missed scans: {pair(overall, 'lv', 'failures', digits=0)}.")
-    print(
-        "Oracle crop, which needs the label: "
-        f"cavity Dice {pair(overall, 'oracle_crop', 'lv', 'dice', digits=3)}."
-    )
+    """Print the test scores in the content of a results.json."""
+    sheet = ScoreSheet.from_results(results)
+    tables = sheet.in_brief()
+    for table in tables:
+        show_table(table)
+    print(*sheet.notes(tables), "Only the oracle crop needs the label.", sep="\n")
     for reason in results.get("dropped", {}).values():
         print(f"Finished under the quorum: {reason}.")
     if results["phantom"]:

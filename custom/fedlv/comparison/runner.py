@@ -12,7 +12,7 @@ from fedlv.data.site import Site
 from fedlv.files import read_json
 from fedlv.hospital.state import SiteState
 from fedlv.launch.simulation import simulate
-from fedlv.measures.scores import ScanScore
+from fedlv.measures.scan_scores import ScanScore
 from fedlv.study.progress import Progress
 from fedlv.study.record import StudyFolder
 
@@ -67,4 +67,8 @@ def _simulate(
 
 
 def _read(folder: Path, model: str) -> list[ScanScore]:
-    return [ScanScore(**row) for row in read_json(SiteState(folder).scores)["scans"] if row["model"] == model]
+    return [
+        ScanScore.from_row(row)
+        for row in read_json(SiteState(folder).scores)["scans"]
+        if row["model"] == model
+    ]

@@ -1,11 +1,12 @@
-"""Scoring models on a site's test scans. What is kept here is per patient, and never leaves the site."""
+"""Scoring models on a site's scans. What is kept here is per patient, and never leaves the site."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, fields, replace
+from dataclasses import replace
 
 import numpy as np
+from scipy import ndimage
 
-from fedlv.anatomy import CAVITY, MYOCARDIUM
+from fedlv.anatomy import BACKGROUND, STRUCTURES, Structure
 from fedlv.data.images.volume import Volume
 from fedlv.data.scan import LabelledScan
 from fedlv.files import atomic_writer, write_csv, write_json
@@ -13,7 +14,7 @@ from fedlv.hospital.state import FORMAT_VERSION, SiteState
 from fedlv.learning.crops import cavity_centre, content_box
 from fedlv.learning.inference import Segmenter
 from fedlv.measures.accuracy import dice, hd95_mm
-from fedlv.measures.scores import ScanScore
+from fedlv.measures.scan_scores import ScanScore, StructureScore, columns_of
 from fedlv.measures.volumes import volume_ml
 
 _WORST_CASES = 3
@@ -42,9 +43,9 @@ def evaluate(
             scores.append(score_scan("global", shared, scan)[0])
     with atomic_writer(state.slices) as file:
         np.savez_compressed(file, *(planes for _, planes in notable))
-    rows = [asdict(score) for score in scores]
-    write_csv(state.scores.with_suffix(".csv"), [field.name for field in fields(ScanScore)], rows)
-    reviewed = [asdict(score) for score, _ in notable]
+    rows = [score.row() for score in scores]
+    write_csv(state.scores.with_suffix(".csv"), columns_of(rows), rows)
+    reviewed = [score.row() for score, _ in notable]
     write_json(
         state.scores,
         {"format_version": FORMAT_VERSION, "phantom": phantom, "scans": rows, "reviewed": reviewed},
@@ -52,38 +53,39 @@ def evaluate(
     return scores
 
 
-def score_scan(name: str, segmenter: Segmenter, scan: LabelledScan) -> tuple[ScanScore, np.ndarray]:
+def score_scan(
+    name: str, segmenter: Segmenter, scan: LabelledScan, *, oracle_crop: bool = True
+) -> tuple[ScanScore, np.ndarray]:
+    """The scores of the model called `name`, and the mask that it found without the label."""
     volume = Volume(scan.image[None], scan.spacing)
     predicted = segmenter.segment(volume).mask[0]
-    oracle = segmenter.segment_at(volume, cavity_centre(scan.mask)).mask[0]
+    oracle = segmenter.segment_at(volume, cavity_centre(scan.mask)).mask[0] if oracle_crop else None
+    structures = {each.name: score_structure(each, scan, predicted, oracle) for each in segmenter.structures}
+    return ScanScore(name, scan.scan.subject, scan.scan.phase, structures), predicted
 
-    def measure(label: int) -> tuple[float, float | None, float]:
-        found, reference = predicted == label, scan.mask == label
-        return (
-            dice(found, reference),
-            hd95_mm(found, reference, scan.spacing),
-            dice(oracle == label, reference),
-        )
 
-    lv = measure(CAVITY.value)
-    wall_dice, wall_hd95, wall_oracle = (
-        measure(MYOCARDIUM.value) if scan.has_myocardium else (None, None, None)
+def score_structure(
+    structure: Structure, scan: LabelledScan, predicted: np.ndarray, oracle: np.ndarray | None = None
+) -> StructureScore:
+    """Compare masks with the label, on the slices where `structure` is labelled and off ignored voxels."""
+    found = predicted == structure.value
+    ml = float(volume_ml(found, scan.spacing))
+    slices = scan.labelled.get(structure.name, np.zeros(len(found), bool))
+    known = slices[:, None, None] if scan.ignored is None else slices[:, None, None] & ~scan.ignored
+    found, reference = found & known, (scan.mask == structure.value) & known
+    if not reference.any():
+        return StructureScore(ml=ml)
+    # A structure that touches ignored voxels may go on among them.
+    whole = slices.all() and (
+        scan.ignored is None or not scan.ignored[ndimage.binary_dilation(reference)].any()
     )
-    found_ml, reference_ml = (
-        float(volume_ml(mask == CAVITY.value, scan.spacing)) for mask in (predicted, scan.mask)
+    return StructureScore(
+        dice=dice(found, reference),
+        hd95_mm=hd95_mm(found, reference, scan.spacing),
+        oracle_dice=None if oracle is None else dice((oracle == structure.value) & known, reference),
+        ml=ml,
+        reference_ml=float(volume_ml(reference, scan.spacing)) if whole else None,
     )
-    score = ScanScore(
-        name,
-        scan.scan.subject,
-        scan.scan.phase,
-        *lv,
-        wall_dice,
-        wall_hd95,
-        wall_oracle,
-        found_ml,
-        reference_ml,
-    )
-    return score, predicted
 
 
 def _review_slices(segmenter: Segmenter, scan: LabelledScan, predicted: np.ndarray) -> np.ndarray:
@@ -91,11 +93,9 @@ def _review_slices(segmenter: Segmenter, scan: LabelledScan, predicted: np.ndarr
     preprocessing = segmenter.preprocessing
     window = preprocessing.window(cavity_centre(scan.mask), scan.spacing, content_box(scan.image))
     source = preprocessing.model_copy(update={"rule": "percentile"}).levels(scan.image, window)
+    values = np.array([BACKGROUND, *(structure.value for structure in STRUCTURES.values())])
     masks = [
-        np.select(
-            [window.sample(mask == CAVITY.value) > 0.5, window.sample(mask > 0) > 0.5],
-            [CAVITY.value, MYOCARDIUM.value],
-        )
+        values[np.argmax([window.sample(mask == value) for value in values], axis=0)]
         for mask in (scan.mask, predicted)
     ]
     return np.array([source, preprocessing.levels(scan.image, window), *masks], np.uint8)

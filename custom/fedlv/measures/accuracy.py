@@ -1,8 +1,8 @@
 """How well a mask agrees with its reference, in 3D on the scan's own grid."""
 
 import numpy as np
-from monai.metrics import compute_hausdorff_distance
-from torch import from_numpy
+from scipy import ndimage
+from scipy.spatial import KDTree
 
 from fedlv.data.images.volume import Spacing
 
@@ -14,13 +14,19 @@ def dice(predicted: np.ndarray, reference: np.ndarray) -> float:
 
 
 def hd95_mm(predicted: np.ndarray, reference: np.ndarray, spacing: Spacing) -> float | None:
-    """The 95th-percentile Hausdorff distance. None if a mask is empty, which callers count as a failure."""
+    """The 95th-percentile Hausdorff distance. None if a mask is empty, which callers count as a failure.
+
+    It is MONAI's: the larger of the two directions' percentiles, between the centres of surface voxels.
+    Searching among those voxels spares its distance transform of the whole box.
+    """
     if not (predicted.any() and reference.any()):
         return None
-    either = predicted | reference
-    box = tuple(
-        slice(filled[0], filled[-1] + 1)
-        for filled in (np.flatnonzero(either.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1)))
-    )
-    pair = (from_numpy(np.pad(mask[box], 1))[None, None] for mask in (predicted, reference))
-    return float(compute_hausdorff_distance(*pair, include_background=True, percentile=95, spacing=spacing))
+    one, other = (_surface(mask) * spacing for mask in (predicted, reference))
+    distances = (KDTree(other).query(one)[0], KDTree(one).query(other)[0])
+    return float(max(np.percentile(each, 95) for each in distances))
+
+
+def _surface(mask: np.ndarray) -> np.ndarray:
+    """The indices, (voxels, 3), of the voxels that share a face with the outside."""
+    (box,) = ndimage.find_objects(mask.view(np.uint8))
+    return np.argwhere(mask[box] & ~ndimage.binary_erosion(mask[box])) + [part.start for part in box]

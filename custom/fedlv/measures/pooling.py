@@ -1,9 +1,20 @@
-"""Sites' means combined into the mean over all their scans. A withheld score is left out."""
+"""Sites' means combined into the mean over all their scans. A withheld score is left out, and marked."""
 
 from collections.abc import Iterable, Sequence
 
 from fedlv.measures.means import pool_dice, pool_mean, weighted_mean
-from fedlv.measures.scores import EjectionScores, ModelScores, StructureScores
+from fedlv.measures.model_scores import MeanError, ModelScores, StructureScores
+
+
+def pool_models(sites: Sequence[ModelScores]) -> ModelScores:
+    """One model's scores, or those of the sites' own models, over all sites."""
+    names = dict.fromkeys(name for site in sites for name in site.structures)
+    keys = dict.fromkeys(key for site in sites for key in site.errors)
+    return ModelScores(
+        structures={name: _pool_structure([site[name] for site in sites]) for name in names},
+        errors={key: _pool_error([site.errors.get(key, MeanError()) for site in sites]) for key in keys},
+        oracle_crop=pool_dice([site.oracle_crop for site in sites]),
+    )
 
 
 def _total(counts: Iterable[int | None]) -> int | None:
@@ -12,24 +23,23 @@ def _total(counts: Iterable[int | None]) -> int | None:
 
 
 def _pool_structure(parts: Sequence[StructureScores]) -> StructureScores:
+    shown = [part for part in parts if part.dice is not None]
     return StructureScores(
-        **pool_mean(parts).model_dump(),
-        hd95_mm=weighted_mean((part.hd95_mm, part.scans - (part.failures or 0)) for part in parts),
-        failures=_total(part.failures for part in parts),
+        **pool_mean(shown).model_dump(),
+        hd95_mm=weighted_mean((part.hd95_mm, part.hd95_scans) for part in shown),
+        hd95_scans=sum(part.hd95_scans for part in shown),
+        failures=_total(part.failures for part in shown),
+        withheld=any(part.withheld for part in parts),
+        learnt=any(part.learnt for part in parts),
     )
 
 
-def pool_models(sites: Sequence[ModelScores]) -> ModelScores:
-    ejections = [site.ef for site in sites if site.ef.failures is not None]
-    return ModelScores(
-        lv=_pool_structure([site.lv for site in sites]),
-        myocardium=_pool_structure([site.myocardium for site in sites]),
-        ef=EjectionScores(
-            error_points=weighted_mean(
-                (part.error_points, part.subjects - (part.failures or 0)) for part in ejections
-            ),
-            subjects=sum(part.subjects for part in ejections),
-            failures=_total(part.failures for part in ejections),
-        ),
-        oracle_crop=pool_dice([site.oracle_crop for site in sites]),
+def _pool_error(parts: Sequence[MeanError]) -> MeanError:
+    counted = [part for part in parts if part.failures is not None]
+    return MeanError(
+        error=weighted_mean((part.error, part.averaged) for part in counted),
+        averaged=sum(part.averaged for part in counted),
+        subjects=sum(part.subjects for part in counted),
+        failures=_total(part.failures for part in counted),
+        withheld=any(part.withheld for part in parts),
     )

@@ -1,92 +1,101 @@
-"""Scores of single scans, which stay at a site, and their means, which may leave it."""
+"""From a site's scores of single scans to the means that it may send."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import groupby
+from collections.abc import Mapping, Sequence
 
-from fedlv.measures.means import Count, DiceScores, MeanDice, guarded_mean, mean_dice
-from fedlv.measures.volumes import ejection_fraction
-from fedlv.schema import Record
+from fedlv.anatomy import CAVITY, MYOCARDIUM, structures_named
+from fedlv.measures.indices import Index, indices_of
+from fedlv.measures.means import DiceScores, guarded_mean, mean_dice
+from fedlv.measures.model_scores import MeanError, ModelScores, StructureScores
+from fedlv.measures.scan_scores import Case, ScanScore, learnt_structures
 
-
-@dataclass(frozen=True)
-class ScanScore:
-    """One model on one test scan. A miss has Dice 0 and no HD95; an unlabelled structure has neither."""
-
-    model: str
-    subject: str
-    phase: str
-    lv_dice: float
-    lv_hd95_mm: float | None
-    lv_oracle_dice: float
-    myocardium_dice: float | None
-    myocardium_hd95_mm: float | None
-    myocardium_oracle_dice: float | None
-    lv_ml: float
-    reference_ml: float
+Scores = Sequence[ScanScore]
+Values = Mapping[Case, float | None]  # None is a miss
 
 
-class StructureScores(MeanDice):
-    hd95_mm: float | None = None  # over the scans that did not fail
-    failures: Count | None = None
+def summarise_models(scores: Scores, min_subjects: int) -> dict[str, ModelScores]:
+    """Each model's means, by its name. `personalized` is always there.
+
+    A miss has no HD95 and no volume, so a model that misses a hard case would look better. Those means
+    therefore leave out what any of the models missed. No second mean over a model's own subjects is given:
+    the difference of the two would be one patient's value.
+    """
+    names = dict.fromkeys(["personalized", *(score.model for score in scores)])
+    models = {name: [score for score in scores if score.model == name] for name in names}
+    return {name: summarise(own, min_subjects, list(models.values())) for name, own in models.items()}
 
 
-class EjectionScores(Record):
-    error_points: float | None = None  # mean absolute error, over the subjects that did not fail
-    subjects: Count = 0
-    failures: Count | None = None
-
-
-class ModelScores(Record):
-    lv: StructureScores = StructureScores()
-    myocardium: StructureScores = StructureScores()
-    ef: EjectionScores = EjectionScores()
-    oracle_crop: DiceScores = DiceScores({})
-
-
-def heartbeats(scores: Iterable[ScanScore]) -> list[tuple[ScanScore, ScanScore]]:
-    """Each subject's ED and ES: by name, or else the frames with the largest and smallest labels."""
-    pairs = []
-    for _, group in groupby(sorted(scores, key=lambda score: score.subject), lambda score: score.subject):
-        phases = {score.phase: score for score in group}
-        by_volume = sorted(phases.values(), key=lambda score: score.reference_ml)
-        if len(phases) > 1:
-            named = "ED" in phases and "ES" in phases
-            pairs.append((phases["ED"], phases["ES"]) if named else (by_volume[-1], by_volume[0]))
-    return pairs
-
-
-def ef_error(ed: ScanScore, es: ScanScore) -> float | None:
-    """In percentage points. None if the cavity was missed in either phase."""
-    if not (ed.lv_ml and es.lv_ml):
-        return None
-    return abs(ejection_fraction(ed.lv_ml, es.lv_ml) - ejection_fraction(ed.reference_ml, es.reference_ml))
-
-
-def summarise(scores: Sequence[ScanScore], min_subjects: int) -> ModelScores:
-    def column(name: str) -> list[tuple[str, float | None]]:
-        return [(score.subject, getattr(score, name)) for score in scores]
-
-    def structure(name: str) -> StructureScores:
-        mean, distances = mean_dice(column(f"{name}_dice"), min_subjects), column(f"{name}_hd95_mm")
-        failures = mean.scans - sum(value is not None for _, value in distances)
-        return StructureScores(
-            dice=mean.dice,
-            scans=mean.scans,
-            hd95_mm=guarded_mean(distances, min_subjects),
-            failures=None if mean.dice is None else failures,
-        )
-
-    errors = [(ed.subject, ef_error(ed, es)) for ed, es in heartbeats(scores)]
+def summarise(scores: Scores, min_subjects: int, compared: Sequence[Scores] = ()) -> ModelScores:
+    """One model's means, over what it and the `compared` models all measured."""
+    # results.json always has the left ventricle's entries, so that a program can rely on them.
+    structures = structures_named({each.name for each in (CAVITY, MYOCARDIUM, *learnt_structures(scores))})
     return ModelScores(
-        lv=structure("lv"),
-        myocardium=structure("myocardium"),
-        ef=EjectionScores(
-            error_points=guarded_mean(errors, min_subjects),
-            subjects=len(errors),
-            failures=sum(error is None for _, error in errors) if len(errors) >= min_subjects else None,
-        ),
+        structures={each.name: _structure(each.name, scores, compared, min_subjects) for each in structures},
+        errors={each.key: _error(each, scores, compared, min_subjects) for each in indices_of(*structures)},
         oracle_crop=DiceScores(
-            {name: mean_dice(column(f"{name}_oracle_dice"), min_subjects) for name in ("lv", "myocardium")}
+            {
+                each.name: mean_dice(((s.subject, s[each.name].oracle_dice) for s in scores), min_subjects)
+                for each in structures
+            }
         ),
+    )
+
+
+def overlaps(structure: str, scores: Scores) -> Values:
+    """The Dice of each scan in which `structure` is scored."""
+    return {
+        (score.subject, score.phase): dice for score in scores if (dice := score[structure].dice) is not None
+    }
+
+
+def distances(structure: str, scores: Scores) -> Values:
+    """The HD95 of each scan in which `structure` is scored."""
+    return {
+        (score.subject, score.phase): score[structure].hd95_mm
+        for score in scores
+        if score[structure].dice is not None
+    }
+
+
+def errors(index: Index, scores: Scores) -> Values:
+    """Each subject's absolute error."""
+    return {(subject, ""): reading.error for subject, reading in index.readings(scores).items()}
+
+
+def measured_by_all(own: Values, *others: Values) -> dict[Case, float]:
+    """`own` values, without what it or any of the `others` missed."""
+    missed = {key for values in others for key, value in values.items() if value is None}
+    return {key: value for key, value in own.items() if value is not None and key not in missed}
+
+
+def _guarded(values: Mapping[Case, float], min_subjects: int) -> tuple[float | None, int]:
+    mean = guarded_mean(((case[0], value) for case, value in values.items()), min_subjects)
+    return mean, 0 if mean is None else len(values)
+
+
+def _structure(name: str, scores: Scores, compared: Sequence[Scores], min_subjects: int) -> StructureScores:
+    overlap = mean_dice(((score.subject, score[name].dice) for score in scores), min_subjects)
+    own = distances(name, scores)
+    common = measured_by_all(own, *(distances(name, other) for other in compared))
+    hd95_mm, hd95_scans = _guarded(common, min_subjects)
+    return StructureScores(
+        **overlap.model_dump(),
+        hd95_mm=hd95_mm,
+        hd95_scans=hd95_scans,
+        failures=None if overlap.dice is None else list(own.values()).count(None),
+        withheld=bool(own) and hd95_mm is None and min_subjects > 1,
+        learnt=all(name in score.structures for score in scores),
+    )
+
+
+def _error(index: Index, scores: Scores, compared: Sequence[Scores], min_subjects: int) -> MeanError:
+    own = errors(index, scores)
+    error, averaged = _guarded(
+        measured_by_all(own, *(errors(index, each) for each in compared)), min_subjects
+    )
+    return MeanError(
+        error=error,
+        averaged=averaged,
+        subjects=len(own),
+        failures=list(own.values()).count(None) if len(own) >= min_subjects else None,
+        withheld=bool(own) and error is None and min_subjects > 1,
     )

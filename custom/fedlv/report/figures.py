@@ -11,12 +11,22 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from fedlv.anatomy import structures_named
+from fedlv.measures.indices import Index, Reading
+from fedlv.measures.intervals import agreement
+from fedlv.report.wording import heading
+
 _MAX_LEGEND_ENTRIES = 12
+_MAX_COLUMNS = 4
 
 
-def new_figure(titles: Sequence[str], *, share_y: bool = False) -> tuple[Figure, list[Axes]]:
-    figure = Figure(figsize=(10.5, 3.2), dpi=110, layout="constrained")
-    panels = list(figure.subplots(1, len(titles), squeeze=False, sharey=share_y)[0])
+def _new_figure(titles: Sequence[str], *, share_y: bool = False) -> tuple[Figure, list[Axes]]:
+    columns = min(len(titles), _MAX_COLUMNS)
+    rows = math.ceil(len(titles) / columns)
+    figure = Figure(figsize=(10.5, 3 * rows), dpi=110, layout="constrained")
+    panels = list(figure.subplots(rows, columns, squeeze=False, sharey=share_y).flat)
+    while len(panels) > len(titles):
+        panels.pop().remove()
     for panel, title in zip(panels, titles, strict=True):
         panel.set_title(title, fontsize=11, loc="left")
         panel.spines[["top", "right"]].set_visible(False)
@@ -24,6 +34,7 @@ def new_figure(titles: Sequence[str], *, share_y: bool = False) -> tuple[Figure,
 
 
 def png(figure: Figure) -> bytes:
+    """The content of the figure's PNG file."""
     content = io.BytesIO()
     figure.savefig(content, format="png")
     return content.getvalue()
@@ -47,7 +58,8 @@ def _colour(number: int) -> Any:
 def histograms(
     before: Mapping[str, Sequence[float]], after: Mapping[str, Sequence[float]], target: Sequence[float]
 ) -> bytes:
-    figure, panels = new_figure(["Before matching", "After matching"], share_y=True)
+    """Each site's mean histogram before and after it was matched to `target`."""
+    figure, panels = _new_figure(["Before matching", "After matching"], share_y=True)
 
     def draw(panel: Axes, histogram: Sequence[float], **style: Any) -> None:
         # Matching leaves some of the 256 levels empty; groups of 8 show the shape and not that comb.
@@ -65,7 +77,9 @@ def histograms(
 
 
 def learning_curves(rounds: Sequence[Mapping[str, Any]], sites: Sequence[str]) -> bytes:
-    figure, panels = new_figure(["Validation Dice, cavity", "Validation Dice, myocardium", "Training loss"])
+    """Each structure's validation Dice, and the training loss, from the `rounds` of results.json."""
+    structures = structures_named({name for each in rounds for name in each["overall"]})
+    figure, panels = _new_figure([*(f"Dice, {each.title}" for each in structures), "Training loss"])
     numbers = [each["number"] for each in rounds]
 
     def draw(panel: Axes, values: Sequence[float | None], **style: Any) -> None:
@@ -77,15 +91,15 @@ def learning_curves(rounds: Sequence[Mapping[str, Any]], sites: Sequence[str]) -
             **style,
         )
 
-    for panel, structure in zip(panels, ("lv", "myocardium"), strict=False):
+    for panel, structure in zip(panels, (each.name for each in structures), strict=False):
         for number, site in enumerate(sites):
             dice = [each["validation"].get(site, {}).get(structure, {}).get("dice") for each in rounds]
             draw(panel, dice, label=site, color=_colour(number), linewidth=1)
-        overall = [each["overall"][structure]["dice"] for each in rounds]
+        overall = [each["overall"].get(structure, {}).get("dice") for each in rounds]
         draw(panel, overall, label="all sites", color="black")
         panel.set_ylim(0.5 if max(value or 0 for value in overall) > 0.75 else 0, 1)
     for number, site in enumerate(sites):
-        draw(panels[2], [each["losses"].get(site) for each in rounds], color=_colour(number), linewidth=1)
+        draw(panels[-1], [each["losses"].get(site) for each in rounds], color=_colour(number), linewidth=1)
     for panel in panels:
         panel.set_xlabel("round")
         panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
@@ -93,21 +107,27 @@ def learning_curves(rounds: Sequence[Mapping[str, Any]], sites: Sequence[str]) -
     return png(figure)
 
 
-def bland_altman(measures: Mapping[str, Sequence[tuple[float, float]]]) -> bytes:
-    """One panel for each measure's (model, reference) pairs, with the bias and 95 % limits of agreement."""
-    figure, panels = new_figure(list(measures))
-    for panel, pairs in zip(panels, measures.values(), strict=True):
+def bland_altman(readings: Mapping[Index, Mapping[str, Reading]]) -> bytes | None:
+    """A panel for each index, with the bias and 95 % limits of agreement. None if there is no reading."""
+    measured = {
+        index: pairs
+        for index, each in readings.items()
+        if (pairs := [(one.model, one.reference) for one in each.values() if one.model is not None])
+    }
+    if not measured:
+        return None
+    figure, panels = _new_figure([f"{heading(index.title)}, {index.unit}" for index in measured])
+    for panel, (index, pairs) in zip(panels, measured.items(), strict=True):
         model, reference = np.array(pairs).T
-        difference = model - reference
-        panel.scatter((model + reference) / 2, difference, s=22)
-        panel.axhline(difference.mean(), color="black", linewidth=1)
-        summary = f"bias {difference.mean():+.1f}"
-        if len(pairs) > 1:
-            reach = 1.96 * difference.std(ddof=1)
-            summary += f" ± {reach:.1f}"
-            for limit in (difference.mean() - reach, difference.mean() + reach):
-                panel.axhline(limit, color="grey", linestyle="--", linewidth=1)
-        panel.set_title(summary, fontsize=9, loc="right")
-        panel.set_xlabel("mean of model and label")
-    panels[0].set_ylabel("model minus label")
+        found = agreement(model - reference)
+        panel.scatter((model + reference) / 2, model - reference, s=22, color=index.structure.colour)
+        panel.axhline(found.bias.value, color="black", linewidth=1)
+        summary = f"bias {found.bias.value:+.1f}"
+        if found.lower and found.upper:
+            summary += f" ± {found.upper.value - found.bias.value:.1f}"
+            for limit in (found.lower, found.upper):
+                panel.axhline(limit.value, color="grey", linestyle="--", linewidth=1)
+        panel.set_xlabel(f"mean of model and label\n{summary}, {len(pairs)} of {len(readings[index])}")
+    for panel in panels[::_MAX_COLUMNS]:
+        panel.set_ylabel("model minus label")
     return png(figure)

@@ -1,23 +1,33 @@
 """The federation's page, from what the server received, and each site's own page, from what it kept."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from fedlv.anatomy import CAVITY, MYOCARDIUM, structures_named
 from fedlv.errors import UserError
 from fedlv.files import read_json
 from fedlv.hospital.state import SiteState
-from fedlv.measures.scores import ScanScore, heartbeats, summarise
-from fedlv.measures.volumes import ejection_fraction
+from fedlv.measures.indices import indices_of
+from fedlv.measures.scan_scores import ScanScore, learnt_structures
+from fedlv.measures.scores import summarise_models
 from fedlv.report import figures
-from fedlv.report.html import write_page
+from fedlv.report.agreement_tables import scans_table
+from fedlv.report.evaluation import EVALUATION, Evaluation
+from fedlv.report.html import PAGE, write_page
 from fedlv.report.overlays import overlay_sheet
+from fedlv.report.score_tables import ScoreSheet
+from fedlv.report.table import Table
 
-_PAGE = "report.html"
+_OUTCOMES = {True: "keeps its fine-tuned model", False: "keeps the model as trained", None: "withheld"}
 
 
 def write_reports(folder: Path) -> list[Path]:
     """Write every page that `folder` has the data for. Its own comes first."""
+    if (folder / EVALUATION).is_file():
+        return [Evaluation.read(folder).write_page(folder)]
     if SiteState(folder).scores.is_file():
         return [write_site_page(SiteState(folder))]
     if not (folder / "results.json").is_file():
@@ -29,21 +39,38 @@ def write_reports(folder: Path) -> list[Path]:
 
 
 def write_federation_page(folder: Path) -> Path:
+    """The study's page, from results.json alone."""
     results = read_json(folder / "results.json")
-    if not isinstance(results, dict) or results.get("format_version") != 1:
-        raise UserError(f"{folder / 'results.json'}: not the results of a run in format 1. Upgrade fedlv.")
-    histograms, sites = results["histograms"], results["settings"]["sites"]
+    if not isinstance(results, dict) or results.get("format_version") not in (1, 2):
+        raise UserError(f"{folder / 'results.json'}: not results that this fedlv can read. Upgrade fedlv.")
+    histograms, settings = results["histograms"], results["settings"]
     return write_page(
-        folder / _PAGE,
+        folder / PAGE,
         "federation.html",
         results=results,
         phantom=results["phantom"],
-        attendance={
-            site: _ranges([each["number"] for each in results["rounds"] if site in each["sites"]])
-            for site in sites
-        },
+        centralised="centralised" in (settings.get("method"), settings.get("workflow")),
+        sheet=ScoreSheet.from_results(results),
+        attendance=_attendance(results),
         histograms=figures.histograms(histograms["before"], histograms["after"], histograms["global"]),
-        curves=figures.learning_curves(results["rounds"], sites),
+        curves=figures.learning_curves(results["rounds"], settings["sites"]),
+    )
+
+
+def _attendance(results: Mapping[str, Any]) -> Table:
+    rows = []
+    for name in results["settings"]["sites"]:
+        rounds = _ranges([each["number"] for each in results["rounds"] if name in each["sites"]])
+        if site := results["sites"].get(name):
+            # fedlv 0.1.0 knew only these two structures.
+            labelled = site.get("structures") or [CAVITY.name, *[MYOCARDIUM.name] * site["labels_myocardium"]]
+            labels = ", ".join(each.title for each in structures_named(labelled))
+            outcome = _OUTCOMES[site["fine_tuning"]["kept_fine_tuned"]]
+            rows.append([name, str(site["training_subjects"]), labels, rounds, outcome])
+        else:
+            rows.append([name, "-", "-", rounds, results["dropped"][name]])
+    return Table(
+        "Who took part", "", ["Site", "Training subjects", "Labels", "Rounds trained", "Outcome"], rows
     )
 
 
@@ -60,42 +87,39 @@ def _ranges(numbers: list[int]) -> str:
 
 
 def write_site_page(state: SiteState) -> Path:
+    """A site's own page, with its patients' scores and slices."""
     stored, histograms = read_json(state.scores), read_json(state.histograms)
-    scores = [ScanScore(**row) for row in stored["scans"]]
-    by_model = {
-        model: [score for score in scores if score.model == model] for model in ("global", "personalized")
-    }
-    beats = [(ed, es) for ed, es in heartbeats(by_model["personalized"]) if ed.lv_ml and es.lv_ml]
-    agreement = {
-        "EDV, ml": [(ed.lv_ml, ed.reference_ml) for ed, _ in beats],
-        "ESV, ml": [(es.lv_ml, es.reference_ml) for _, es in beats],
-        "EF, %": [
-            (ejection_fraction(ed.lv_ml, es.lv_ml), ejection_fraction(ed.reference_ml, es.reference_ml))
-            for ed, es in beats
-        ],
-    }
+    scores = [ScanScore.from_row(row) for row in stored["scans"]]
+    own = [score for score in scores if score.model == "personalized"]
+    structures = learnt_structures(own)
+    site = read_json(state.model / "model.json")["provenance"]["site"]
+    results = state.root / "results.json"  # `personalize` writes one
+    return write_page(
+        state.root / PAGE,
+        "site.html",
+        site=site,
+        phantom=stored["phantom"],
+        exposure=read_json(results).get("exposure") if results.is_file() else None,
+        sheet=ScoreSheet({site: summarise_models(scores, 1)}),
+        structures=structures,
+        scans=scans_table("Every test scan, worst first", own),
+        agreement=figures.bland_altman({index: index.readings(own) for index in indices_of(*structures)}),
+        histograms=figures.histograms(
+            {"this site": histograms["before"]}, {"this site": histograms["after"]}, histograms["global"]
+        ),
+        cases=_cases(state, [ScanScore.from_row(row) for row in stored["reviewed"]]),
+    )
+
+
+def _cases(state: SiteState, reviewed: list[ScanScore]) -> list[tuple[ScanScore, bytes]]:
     cases = []
     with np.load(state.slices, allow_pickle=False) as slices:
-        for row, (source, matched, reference, predicted) in zip(
-            stored["reviewed"], slices.values(), strict=True
-        ):
+        for score, (source, matched, reference, predicted) in zip(reviewed, slices.values(), strict=True):
             strips = {
                 "source": (source, None),
                 "matched": (matched, None),
                 "label": (matched, reference),
                 "model": (matched, predicted),
             }
-            cases.append((ScanScore(**row), overlay_sheet(f"cavity Dice {row['lv_dice']:.3f}", strips)))
-    return write_page(
-        state.root / _PAGE,
-        "site.html",
-        site=read_json(state.model / "model.json")["provenance"]["site"],
-        phantom=stored["phantom"],
-        means={model: summarise(own, 1).model_dump() if own else None for model, own in by_model.items()},
-        scans=sorted(by_model["personalized"], key=lambda score: score.lv_dice),
-        agreement=figures.bland_altman(agreement) if beats else None,
-        histograms=figures.histograms(
-            {"this site": histograms["before"]}, {"this site": histograms["after"]}, histograms["global"]
-        ),
-        cases=cases,
-    )
+            cases.append((score, overlay_sheet(f"cavity Dice {score.lv_dice:.3f}", strips)))
+    return cases

@@ -1,15 +1,29 @@
 """Words and number formats that the terminal and the pages share."""
 
-from typing import Any
+from fedlv.measures.intervals import Estimate
 
 PHANTOM_NOTE = "These are synthetic phantoms. Their scores say nothing about accuracy on real scans."
 RESEARCH_NOTE = (
     "For research use only. This is not a medical device, and no clinical decision may rest on it."
 )
+PAPILLARY_NOTE = "Papillary muscles count as cavity, and not towards the mass."
 
 
-def figure(scores: Any, *path: str, digits: int = 3) -> str:
-    """The number at `path` in nested mappings, or a dash if it is withheld or does not apply."""
-    for key in path:
-        scores = None if scores is None else scores[key]
-    return "-" if scores is None else f"{scores:.{digits}f}"
+def figure(value: float | None, *, digits: int = 3) -> str:
+    """The number, or a dash where there is none."""
+    return "-" if value is None else f"{value:.{digits}f}"
+
+
+def heading(words: str) -> str:
+    """`words` with a capital. Unlike `str.capitalize`, it leaves "EF" as it is."""
+    return words[:1].upper() + words[1:]
+
+
+def with_interval(estimate: Estimate | None, form: str, *, scale: float = 1) -> str:
+    """As in "0.91 (0.88 to 0.93)", each number in the format `form`."""
+    if estimate is None:
+        return "-"
+    value = format(scale * estimate.value, form)
+    if estimate.low is None or estimate.high is None:
+        return value
+    return f"{value} ({scale * estimate.low:{form}} to {scale * estimate.high:{form}})"

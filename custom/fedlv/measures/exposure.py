@@ -1,0 +1,34 @@
+"""Which of a site's subjects went into a model. Their scores must never pass for test scores."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+Role = Literal["train", "validation", "unknown", "test", "unseen", "unchecked"]
+ROLES: dict[Role, str] = {
+    "train": "trained the model",
+    "validation": "helped to choose it, as validation subjects",
+    "unknown": "may have trained or helped to choose it",
+    "test": "were its test subjects",
+    "unseen": "show no sign of having gone into it",
+    "unchecked": "cannot be checked, because the package keeps no record of its sites' data",
+}
+UNSEEN: tuple[Role, ...] = ("test", "unseen", "unchecked")
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """What each subject of a site was to a model."""
+
+    roles: Mapping[str, Role]
+
+    @property
+    def seen(self) -> bool:
+        """Whether any subject went into the model, or may have."""
+        return any(role not in UNSEEN for role in self.roles.values())
+
+    def __str__(self) -> str:
+        counts = Counter(self.roles.values())
+        parts = [f"{counts[role]} {meaning}" for role, meaning in ROLES.items() if counts[role]]
+        return f"Of the site's {len(self.roles)} subjects, {'; '.join(parts)}."

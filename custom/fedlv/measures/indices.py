@@ -1,0 +1,88 @@
+"""The clinical indices of each structure, as a model and the labels give them for each subject."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from fedlv.anatomy import CAVITY, MYOCARDIUM, Structure
+from fedlv.measures.scan_scores import ScanScore
+from fedlv.measures.volumes import MYOCARDIUM_G_PER_ML, ejection_fraction
+
+_KINDS = {"chamber": ("EDV", "ESV", "EF"), "wall": ("mass",), "none": ()}
+_PHASES = {"EDV": ("ED",), "ESV": ("ES",), "EF": ("ED", "ES"), "mass": ("ED",)}
+_UNITS = {"EDV": "ml", "ESV": "ml", "EF": "points", "mass": "g"}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One subject's index. `model` is None if the model missed the structure in a phase that it needs."""
+
+    model: float | None
+    reference: float
+
+    @property
+    def error(self) -> float | None:
+        """The absolute difference."""
+        return None if self.model is None else abs(self.model - self.reference)
+
+
+@dataclass(frozen=True)
+class Index:
+    """The EDV, ESV, EF or mass of a structure. The left ventricle's go by their bare names."""
+
+    structure: Structure
+    kind: str
+
+    @property
+    def key(self) -> str:
+        """Its name in results: `ef`, `mass`, `rv_edv`."""
+        return self.kind.lower() if self._bare else f"{self.structure.name}_{self.kind.lower()}"
+
+    @property
+    def title(self) -> str:
+        """Its name in a sentence."""
+        return self.kind if self._bare else f"{self.structure.title} {self.kind}"
+
+    @property
+    def unit(self) -> str:
+        """That of a difference: ml, g, or points of EF."""
+        return _UNITS[self.kind]
+
+    @property
+    def _bare(self) -> bool:
+        return self.structure in (CAVITY, MYOCARDIUM)
+
+    def readings(self, scores: Iterable[ScanScore]) -> dict[str, Reading]:
+        """From one model's scores, for each subject whose labels give this index."""
+        found = {}
+        for subject, beat in _heartbeats(scores).items():
+            parts = [beat[phase][self.structure.name] for phase in _PHASES[self.kind] if phase in beat]
+            references = [part.reference_ml for part in parts if part.reference_ml]
+            volumes = [part.ml for part in parts if part.ml]
+            if len(references) == len(_PHASES[self.kind]):
+                model = self._from_volumes(*volumes) if len(volumes) == len(parts) else None
+                found[subject] = Reading(model, self._from_volumes(*references))
+        return found
+
+    def _from_volumes(self, *ml: float) -> float:
+        if self.kind == "EF":
+            return ejection_fraction(*ml)
+        return ml[0] * (MYOCARDIUM_G_PER_ML if self.kind == "mass" else 1)
+
+
+def indices_of(*structures: Structure) -> list[Index]:
+    """EDV, ESV and EF for a chamber, and the mass at ED for a wall."""
+    return [Index(structure, kind) for structure in structures for kind in _KINDS[structure.clean_up]]
+
+
+def _heartbeats(scores: Iterable[ScanScore]) -> dict[str, dict[str, ScanScore]]:
+    """Each subject's ED and ES: by name, or else the frames with the largest and smallest cavity label."""
+    beats: dict[str, dict[str, ScanScore]] = defaultdict(dict)
+    for score in scores:
+        beats[score.subject][score.phase] = score
+    for phases in beats.values():
+        volumes = {phase: ml for phase, score in phases.items() if (ml := score[CAVITY.name].reference_ml)}
+        if len(volumes) > 1 and not {"ED", "ES"} <= phases.keys():
+            emptiest, *_, fullest = sorted(volumes, key=volumes.__getitem__)
+            phases.update(ED=phases[fullest], ES=phases[emptiest])
+    return beats

@@ -1,0 +1,80 @@
+"""Means and limits of agreement, with 95 % confidence intervals."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtrit
+
+from fedlv.measures.scan_scores import Case
+
+_RESAMPLES, _RESAMPLES_AT_ONCE = 10_000, 1000
+_LIMIT_SDS = 1.96
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value and its interval. One subject gives no interval."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+
+def by_subject(values: Mapping[Case, float]) -> list[list[float]]:
+    """The values of each subject, in a fixed order."""
+    subjects = defaultdict(list)
+    for case in sorted(values):
+        subjects[case[:-1]].append(values[case])
+    return list(subjects.values())
+
+
+def bootstrap_mean(subjects: Iterable[Sequence[float]]) -> Estimate | None:
+    """The mean of every subject's values, which are resampled together. None if there are none."""
+    from scipy import stats  # slow to import, and most commands never need it
+
+    totals = np.array([(sum(values), len(values)) for values in subjects]).T
+    if not totals.size:
+        return None
+
+    def mean(sums: np.ndarray, counts: np.ndarray, axis: int = -1) -> np.ndarray:
+        return sums.sum(axis) / counts.sum(axis)
+
+    if totals.shape[1] == 1:
+        return Estimate(float(mean(*totals)))
+    low, high = stats.bootstrap(
+        tuple(totals),
+        mean,
+        paired=True,
+        n_resamples=_RESAMPLES,
+        batch=_RESAMPLES_AT_ONCE,
+        method="percentile",
+        rng=np.random.default_rng(0),
+    ).confidence_interval
+    return Estimate(float(mean(*totals)), float(low), float(high))
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """The bias, and the limits within which 95 % of differences lie. One subject gives no limits."""
+
+    bias: Estimate
+    lower: Estimate | None = None
+    upper: Estimate | None = None
+
+
+def agreement(differences: Sequence[float]) -> Agreement:
+    """Bland and Altman's analysis of one difference a subject, with intervals from Student's t."""
+    count, bias = len(differences), float(np.mean(differences))
+    if count == 1:
+        return Agreement(Estimate(bias))
+    deviation, t = float(np.std(differences, ddof=1)), float(stdtrit(count - 1, 0.975))
+
+    def at(sds: float) -> Estimate:
+        value = bias + sds * deviation
+        reach = t * deviation * math.sqrt(1 / count + sds**2 / (2 * (count - 1)))
+        return Estimate(value, value - reach, value + reach)
+
+    return Agreement(at(0), at(-_LIMIT_SDS), at(_LIMIT_SDS))

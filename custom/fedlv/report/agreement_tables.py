@@ -1,0 +1,115 @@
+"""One model against the labels of a set of scans: means and agreement, with their intervals."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fedlv.anatomy import Structure
+from fedlv.measures.indices import Index, indices_of
+from fedlv.measures.intervals import Estimate, agreement, bootstrap_mean, by_subject
+from fedlv.measures.scan_scores import ScanScore, learnt_structures
+from fedlv.measures.scores import distances, errors, measured_by_all, overlaps
+from fedlv.report.table import Table
+from fedlv.report.wording import figure, heading, with_interval
+
+_MEAN, _BIAS, _LOWER, _UPPER, _ERROR = "mean", "bias", "lower_limit", "upper_limit", "mean_absolute_error"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The statistics of one measure, over `count` of the `total` scans or subjects labelled for it."""
+
+    key: str
+    title: str
+    count: int
+    total: int
+    statistics: Mapping[str, Estimate | None]
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        """As summary.csv holds them, one for each statistic."""
+        for statistic, estimate in self.statistics.items():
+            numbers = {part: getattr(estimate, part, None) for part in ("value", "low", "high")}
+            yield {
+                "measure": self.key,
+                "statistic": statistic,
+                **numbers,
+                "count": self.count,
+                "of": self.total,
+            }
+
+    def cells(self) -> list[str]:
+        """As a table shows them."""
+        digits = 3 if self.key.endswith("_dice") else 1
+        if not self.total:
+            return [self.title, "not labelled", *("-" for _ in self.statistics)]
+        shown = (with_interval(each, f".{digits}f") for each in self.statistics.values())
+        return [self.title, f"{self.count} of {self.total}", *shown]
+
+
+def findings(scores: Sequence[ScanScore]) -> tuple[list[Finding], list[Finding]]:
+    """The Dice and HD95 of each structure that the model learnt, and the agreement of each of its indices."""
+    structures = learnt_structures(scores)
+    return (
+        [finding for each in structures for finding in _outline(each, scores)],
+        [_agreement(index, scores) for index in indices_of(*structures)],
+    )
+
+
+def _outline(structure: Structure, scores: Sequence[ScanScore]) -> Iterator[Finding]:
+    for key, title, values in (("dice", "Dice", overlaps), ("hd95_mm", "HD95, mm", distances)):
+        own = values(structure.name, scores)
+        measured = measured_by_all(own)
+        mean = {_MEAN: bootstrap_mean(by_subject(measured))}
+        yield Finding(
+            f"{structure.name}_{key}", f"{heading(structure.title)} {title}", len(measured), len(own), mean
+        )
+
+
+def _agreement(index: Index, scores: Sequence[ScanScore]) -> Finding:
+    readings = index.readings(scores).values()
+    differences = [each.model - each.reference for each in readings if each.model is not None]
+    statistics: dict[str, Estimate | None] = dict.fromkeys((_BIAS, _LOWER, _UPPER, _ERROR))
+    if differences:
+        found, error = (
+            agreement(differences),
+            bootstrap_mean(by_subject(measured_by_all(errors(index, scores)))),
+        )
+        statistics = {_BIAS: found.bias, _LOWER: found.lower, _UPPER: found.upper, _ERROR: error}
+    title = f"{heading(index.title)}, {index.unit}"
+    return Finding(f"{index.key}_{index.unit}", title, len(differences), len(readings), statistics)
+
+
+def agreement_tables(scores: Sequence[ScanScore]) -> list[Table]:
+    """`findings` as two tables."""
+    outlines, indices = findings(scores)
+    return [
+        Table(
+            "Outlines",
+            "In brackets: 95 % intervals. A missed scan scores Dice 0 and has no HD95.",
+            ["", "Scans", "Mean"],
+            [each.cells() for each in outlines],
+        ),
+        Table(
+            "Agreement: model minus label",
+            "95 % of differences lie between the limits. A measure needs labels on every slice, "
+            "at ED, ES or both. A subject that the model missed is left out, as the count shows.",
+            ["", "Subjects", "Bias", "Lower limit", "Upper limit", "Mean absolute error"],
+            [each.cells() for each in indices],
+        ),
+    ]
+
+
+def scans_table(title: str, scores: Sequence[ScanScore], roles: Mapping[str, str] | None = None) -> Table:
+    """A row for each scan, the worst cavity first. `roles` says what each subject was to the model."""
+    structures = [each for each in learnt_structures(scores) if overlaps(each.name, scores)]
+    header = ["Subject", "Phase", *(["Role"] if roles else [])]
+    for each in structures:
+        header += [f"{heading(each.title)} Dice", "HD95, mm", "Model / label, ml"]
+    rows = []
+    for score in sorted(scores, key=lambda score: score.lv_dice):
+        row = [score.subject, score.phase, *([roles[score.subject]] if roles else [])]
+        for part in (score[each.name] for each in structures):
+            volumes = f"{figure(part.ml, digits=1)} / {figure(part.reference_ml, digits=1)}"
+            row += [figure(part.dice), figure(part.hd95_mm, digits=1), volumes]
+        rows.append(row)
+    return Table(title, "A dash marks a structure that is missed, or not labelled in full.", header, rows)

@@ -1,0 +1,119 @@
+"""The folder that `fedlv evaluate` writes: its record, three CSV files and a page."""
+
+import filecmp
+import shutil
+from itertools import count
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from fedlv.files import read_json, write_csv, write_json
+from fedlv.measures.exposure import UNSEEN, Exposure, Role
+from fedlv.measures.indices import indices_of
+from fedlv.measures.scan_scores import ScanScore, columns_of, learnt_structures
+from fedlv.report import figures
+from fedlv.report.agreement_tables import agreement_tables, findings, scans_table
+from fedlv.report.html import PAGE, write_page
+from fedlv.schema import Record
+
+EVALUATION = "evaluation.json"
+GROUP_TITLES = {"all": "All subjects", "unseen": "Only the subjects that the model never saw"}
+
+
+class Evaluation(Record):
+    """The content of evaluation.json."""
+
+    format_version: Literal[1] = 1
+    model: str
+    weights_sha256: str
+    site: str
+    phantom: bool
+    roles: dict[str, Role]
+    scans: list[dict[str, Any]]
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        """The evaluation in `folder`."""
+        return cls.parse(read_json(folder / EVALUATION), source=folder / EVALUATION)
+
+    @property
+    def exposure(self) -> Exposure:
+        """What each subject was to the model."""
+        return Exposure(self.roles)
+
+    def groups(self) -> dict[str, list[ScanScore]]:
+        """All the scores and, if the model saw only some of the subjects, those of the others."""
+        scores = [ScanScore.from_row(row) for row in self.scans]
+        unseen = [score for score in scores if self.roles[score.subject] in UNSEEN]
+        return {"all": scores} | ({"unseen": unseen} if self.exposure.seen and unseen else {})
+
+    def save(self, folder: Path) -> Path | None:
+        """Write every file. If that would change any, the earlier ones move to the subfolder returned."""
+        staged = folder / ".unfinished"
+        shutil.rmtree(staged, ignore_errors=True)
+        self._write(staged)
+        names = sorted(path.name for path in staged.iterdir())
+        replaced = [folder / name for name in names if (folder / name).exists()]
+        earlier = None
+        if not all(filecmp.cmp(path, staged / path.name, shallow=False) for path in replaced):
+            earlier = next(path for number in count(1) if not (path := folder / f"earlier-{number}").exists())
+            earlier.mkdir()
+            for path in replaced:
+                path.rename(earlier / path.name)
+        for name in names:
+            (staged / name).replace(folder / name)
+        staged.rmdir()
+        return earlier
+
+    def _write(self, folder: Path) -> None:
+        groups = self.groups()
+        tables = {
+            "scores.csv": [row | {"role": self.roles[row["subject"]]} for row in self.scans],
+            "subjects.csv": self._subjects(groups["all"]),
+            "summary.csv": [
+                {"subjects": group, **row, "phantom": self.phantom}
+                for group, scores in groups.items()
+                for kind in findings(scores)
+                for finding in kind
+                for row in finding.rows()
+            ],
+        }
+        for name, rows in tables.items():
+            write_csv(folder / name, [column for column in columns_of(rows) if _is_shown(column)], rows)
+        self.write_page(folder)
+        write_json(folder / EVALUATION, self.model_dump(mode="json"))
+
+    def write_page(self, folder: Path) -> Path:
+        """Write report.html."""
+        groups = self.groups()
+        indices = indices_of(*learnt_structures(groups["all"]))
+        return write_page(
+            folder / PAGE,
+            "evaluation.html",
+            evaluation=self,
+            phantom=self.phantom,
+            groups=[
+                (
+                    GROUP_TITLES[group],
+                    agreement_tables(scores),
+                    figures.bland_altman({index: index.readings(scores) for index in indices}),
+                )
+                for group, scores in groups.items()
+            ],
+            scans=scans_table("Every scan, worst first", groups["all"], self.roles),
+        )
+
+    def _subjects(self, scores: list[ScanScore]) -> list[dict[str, Any]]:
+        rows: dict[str, dict[str, Any]] = {
+            subject: {"subject": subject, "role": role} for subject, role in self.roles.items()
+        }
+        for index in indices_of(*learnt_structures(scores)):
+            column = f"{index.key}_{'percent' if index.kind == 'EF' else index.unit}"
+            readings = index.readings(scores)
+            for subject, row in rows.items():
+                row[column] = getattr(readings.get(subject), "model", None)
+                row[f"reference_{column}"] = getattr(readings.get(subject), "reference", None)
+        return list(rows.values())
+
+
+def _is_shown(column: str) -> bool:
+    return column != "model" and not column.endswith("_oracle_dice")

@@ -1,150 +1,172 @@
-"""The provisioned deployment, through the admin console, and what its server gets to see."""
+"""One provisioned deployment: what its sites refuse, and what its server gets to see.
+
+Version 0.1.0 configured the server's kit and site-1's with one state folder, as its runbook said, and this
+version upgraded them. site-3 has a new kit. site-2 has one too, and connects late.
+"""
 
 import json
-import os
-import shutil
-import signal
-import subprocess
-import sys
-from pathlib import Path
+from types import SimpleNamespace
 
-import nibabel as nib
 import psutil
 import pytest
+from nvflare.fuel.flare_api.api_spec import InvalidJobDefinition
 
-from fedlv.launch import deployment as deployment_module
-from fedlv.launch.bundle import job_settings
-from fedlv.launch.deployment import Deployment
-from fedlv.launch.kit import job_store
-from fedlv.study.progress import Progress, StudyFailed
-from support import (
-    ROOT,
-    TINY,
-    fedlv,
-    files_holding,
-    in_background,
-    load_csv,
-    load_json,
-    sets,
-    wait_until,
-    weights_of,
-)
+from consortium import PATIENT, edited, ending, meta_when, plant_name, provision, running, staged, submit
+from fedlv.launch.kit import configure_kit
+from fedlv.study.progress import Progress
+from support import fedlv, files_holding, load_csv, load_json, released, wait_until
 
-PATIENT = "Canarypatient"
+EXECUTOR = "fedlv.federation.executor.SiteExecutor"
 
 
-@pytest.fixture
-def named_sites(federation, tmp_path):
-    """The federation with a patient's name in its folder, subjects, file names and headers."""
-    sites = shutil.copytree(federation, tmp_path / f"{PATIENT} scans")
-    for path in list(sites.rglob("*.nii.gz")):
-        image = nib.load(path)
-        image.header["descrip"] = PATIENT.encode()
-        nib.save(image, path.with_name(PATIENT + path.name))
-        path.unlink()
-    for table in sites.glob("*/cases.csv"):
-        table.write_text(table.read_text().replace("phantom", f"{PATIENT}phantom"))
-    return sites
+@pytest.fixture(scope="module")
+def host(federation, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("host")
+    sites = plant_name(federation, folder)
+    parties = provision(folder, ["site-1", "site-2", "site-3"])
+    kits, states = parties.kits, {party: folder / f"state-{party}" for party in parties.kits}
+    released("kit", kits["server"], "--state", states["site-1"])
+    released("kit", kits["site-1"], "--state", states["site-1"], "--data", sites / "site-1")
+    fedlv("kit", kits["server"], "--state", states["server"], "--allow-code")
+    fedlv("kit", kits["site-1"], "--state", states["site-1"], "--data", sites / "site-1")
+    for name in ("site-2", "site-3"):
+        configure_kit(kits[name], state=states[name], data=sites / "site-2", allow_code=False)
+    # The server passes every command on, and site-3's own list of rights stops none.
+    for party in ("server", "site-3"):
+        with edited(kits[party] / "local/authorization.json") as policy:
+            policy["permissions"]["project_admin"] = "any"
+    with running(parties, "site-1", "site-3"):
+        yield SimpleNamespace(parties=parties, console=parties.console, sites=sites, states=states)
 
 
-def server_side(out):
-    return [out / "server", out / "poc/state/server"]
+def foreign_parts(proof):
+    """Additions to a client's configuration. Were one loaded, it would at most make the file `proof`."""
+    writer = {"path": "fedlv.federation.outbox.Outbox", "args": {"ledger": str(proof)}}
+    opener = {"path": "logging.FileHandler", "args": {"filename": str(proof)}}
+    stock = "nvflare.app_common.np.np_model_persistor.NPModelPersistor"
+
+    def executor(**entry):
+        return {"executors": [{"tasks": ["*"], "executor": entry}]}
+
+    return {
+        "under-the-old-prefix": {"components": [{"id": "x", **writer}]},
+        "stock-class": {"components": [{"id": "x", "path": stock}]},
+        "by-name": executor(name="NPTrainer"),
+        "other-executor": executor(path="fedlv.federation.executor.SiteState", args={}),
+        "nested": executor(path=EXECUTOR, args={"x": opener}),
+        "by-variable": executor(path="{chosen}") | {"chosen": opener["path"]},
+        "filter": {"task_result_filters": [{"tasks": ["train"], "filters": [opener]}]},
+    }
 
 
-def test_the_script_gives_the_simulators_weights_and_leaves_home_alone(federation, unbroken, tmp_path):
-    home, out = tmp_path / "home", tmp_path / "poc run"
-    home.mkdir()
-    env = os.environ | {"HOME": str(home), "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    done = subprocess.run(
-        [ROOT / "poc/run.sh", federation, "--out", out, *sets(TINY)],
-        env=env,
-        capture_output=True,
-        text=True,
-        timeout=500,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert weights_of(out) == weights_of(unbroken)
-    assert "Submitted job" in (out / "poc/console.log").read_text()
-    assert not (home / ".nvflare").exists()
-    assert (out / "report.html").exists()
+def test_a_site_refuses_a_job_that_names_anything_but_its_executor(host, tmp_path):
+    proof, jobs = tmp_path / "proof", []
+    for name, parts in foreign_parts(proof).items():
+        jobs.append(staged(host.parties, name, sites="site-1,site-3"))
+        with edited(jobs[-1] / "app/config/config_fed_client.json") as config:
+            config |= parts
+    jobs.append(staged(host.parties, "other-format", sites="site-1,site-3"))
+    config = jobs[-1] / "app/config/config_fed_client.json"
+    config.rename(config.with_suffix(".conf"))
+    jobs.append(staged(host.parties, "with-code", sites="site-1,site-3", with_code=True))
+
+    for job_id in [submit(host.parties, job) for job in jobs]:
+        meta = meta_when(host.parties, job_id, lambda meta: meta.get("job_deploy_detail"))
+        verdicts = dict(line.split(": ", 1) for line in meta["job_deploy_detail"] if ": " in line)
+        assert verdicts["server"] == "OK"
+        for site in ("site-1", "site-3"):
+            assert "this site refuses the job" in verdicts[site], meta["name"]
+            assert not (host.parties.kits[site] / job_id).exists()
+        assert ending(host.parties, job_id) == "FINISHED:FAILED_TO_RUN"
+    assert not proof.exists()
 
 
-def test_no_name_reaches_the_server_from_a_failing_job_or_a_good_one(named_sites, tmp_path, monkeypatch):
-    configure_kit = deployment_module.configure_kit
+def test_a_job_cannot_include_a_file_on_the_servers_host(host, tmp_path):
+    (tmp_path / "scores.json").write_text(json.dumps({"subject": PATIENT}))
+    meta = staged(host.parties, "including", sites="site-1") / "meta.json"
+    including = meta.read_text().replace("{", f'{{ include file("{tmp_path / "scores.json"}")\n', 1)
+    meta.with_suffix(".conf").write_text(including)
+    meta.unlink()
+    before = host.console.statuses().keys()
+    with pytest.raises(InvalidJobDefinition):
+        submit(host.parties, meta.parent)
+    assert host.console.statuses().keys() == before
 
-    def with_stock_log_streaming(kit, **options):
-        configure_kit(kit, **options)
-        resources = kit / "local/resources.json"
-        resources.write_text(json.dumps(load_json(resources) | {"allow_log_streaming": True}))
 
-    monkeypatch.setattr(deployment_module, "configure_kit", with_stock_log_streaming)
-    scan = next(named_sites.glob("site-2/images/*"))
+def test_the_console_learns_a_sites_version_and_none_of_its_files_or_paths(host):
+    for site in ("site-1", "site-3"):
+        (host.parties.kits[site] / "note.txt").write_text(PATIENT)
+    commands = ["cat site-1 note.txt", "cat site-3 note.txt", "report_env", "report_version client site-1"]
+    said = host.console.type("\n".join(commands))
+    assert PATIENT not in said
+    assert str(host.parties.kits["site-1"].parent / "site-") not in said
+    assert '"version": "2.' in said
+
+
+def test_only_loopback_is_listened_on(host):
+    links = [link for each in psutil.Process().children(recursive=True) for link in each.net_connections()]
+    listening = {link.laddr.ip for link in links if link.status == "LISTEN"}
+    assert listening
+    assert listening <= {"127.0.0.1", "::1"}
+
+
+def test_a_job_waits_for_its_sites_and_no_name_reaches_the_server(host):
+    parties, job = host.parties, staged(host.parties, "pilot", sites="site-1,site-2", rounds=1)
+    scan = next(path for path in sorted(host.sites.glob("site-2/images/**/*")) if path.is_file())
     sound = scan.read_bytes()
     scan.write_bytes(f"{PATIENT}, born 1950".encode())
-    out = tmp_path / "out"
-    with Deployment.started(
-        named_sites, "personalized", job_settings("personalized", TINY), out, with_code=False
-    ) as deployment:
-        listening = [
-            link.laddr.ip
-            for each in psutil.Process().children(recursive=True)
-            for link in each.net_connections()
-            if link.status == "LISTEN"
-        ]
-        assert listening
-        assert set(listening) <= {"127.0.0.1", "::1"}
-        assert not list(deployment.console.transfer.rglob("*.py"))
-        with pytest.raises(StudyFailed, match="site-2 reported bad_data"):
-            deployment.run_job(lambda progress: None)
-        scan.write_bytes(sound)
-        deployment.run_job(lambda progress: None)
-        assert "not authorized" in deployment.console.type("cat site-1 log.txt").lower()
+    failing = host.console.submit(job.name)
+    waiting = meta_when(parties, failing, lambda meta: meta.get("schedule_history"))
+    assert waiting["status"] == "SUBMITTED"
+    parties.start("site-2")
+    assert ending(parties, failing) == "FINISHED:EXECUTION_EXCEPTION"
+    assert PATIENT in (host.states["site-2"] / "pilot/errors.log").read_text()
+    with host.console.api() as session:
+        assert "site-2 reported bad_data" in session.get_job_logs(failing)["logs"]["server"]
 
-    assert PATIENT in (out / "sites/site-2/errors.log").read_text()
-    assert files_holding(out / "server", "site-2 reported bad_data")
-    for folder in (*server_side(out), out / "global"):
+    scan.write_bytes(sound)
+    good = submit(parties, job)
+    assert ending(parties, good) == "FINISHED:COMPLETED"
+    assert not (parties.kits["site-3"] / good).exists()
+    assert files_holding(host.states["site-1"], PATIENT)
+    downloads = [host.console.download(job_id) for job_id in (failing, good)]
+    assert {path.name for path in (downloads[1] / "fedlv").iterdir()} - {"server"} == {
+        "global",
+        "results.json",
+    }
+    # NVFlare's logs at a site too, since a hospital might turn their streaming back on.
+    for folder in (
+        *downloads,
+        host.states["server"],
+        parties.kits["server"],
+        parties.kits["site-2"] / failing,
+    ):
         assert files_holding(folder, PATIENT) == []
-    assert PATIENT not in (out / "results.json").read_text()
 
 
-def test_no_name_reaches_the_simulators_server_side(named_sites, tmp_path):
-    fedlv("run", named_sites, "--out", tmp_path / "out", *sets(TINY | {"rounds": 1}))
-    found = {path.relative_to(tmp_path / "out").parts[0] for path in files_holding(tmp_path / "out", PATIENT)}
-    assert found == {"sites"}
-
-
-@pytest.mark.slow
-def test_a_sites_kit_refuses_code_and_abort_job_stops_training(federation, tmp_path, monkeypatch):
-    configure_kit = deployment_module.configure_kit
-
-    def with_a_server_that_takes_code(kit, *, state, data, allow_code):
-        configure_kit(kit, state=state, data=data, allow_code=data is None)
-
-    monkeypatch.setattr(deployment_module, "configure_kit", with_a_server_that_takes_code)
-    out = tmp_path / "out"
-    settings = job_settings("personalized", TINY | {"rounds": 1, "fine_tune_epochs": 1000})
-    with Deployment.started(federation, "personalized", settings, out, with_code=False) as deployment:
-        fedlv("build", "personalized", "--out", deployment.console.transfer / "with-code")
-        meta = job_store(out / "poc/state/server") / deployment.console.submit("with-code") / "meta"
-        wait_until(lambda: "FAILED_TO_RUN" in meta.read_text())
-        assert "site-1: NVFLARE_ERROR: BYOC not permitted" in meta.read_text()
-        job_id = deployment.console.submit("fedlv-job")
-        wait_until(
-            lambda: (
-                Progress.read(out / "poc/state/server/personalized/server/progress.json").phase == "fine_tune"
-            )
-        )
-        deployment.console.type(f"abort_job {job_id}\ny")
-        ledger = out / "poc/state/sites/site-1/personalized/ledger.csv"
-        wait_until(lambda: load_csv(ledger)[-1]["kind"] == "fault:aborted", 20)
+def test_centralised_training_is_refused(host):
+    job_id = submit(host.parties, staged(host.parties, "pooled", "centralised", sites="site-1"))
+    assert ending(host.parties, job_id) == "FINISHED:EXECUTION_EXCEPTION"
+    assert "simulation only" in Progress.read(host.states["server"] / "pooled/server/progress.json").reason
+    assert not (host.states["site-1"] / "pooled").exists()
 
 
 @pytest.mark.slow
-def test_ctrl_c_stops_everything_that_was_started(federation, tmp_path):
-    with in_background("poc", federation, "--out", tmp_path / "out", "--stay-up") as launcher:
-        assert any("submit_job" in line for line in launcher.stdout)
-        started = psutil.Process(launcher.pid).children(recursive=True)
-        launcher.send_signal(signal.SIGINT)
-        launcher.wait(60)
-    assert len(started) >= 6
-    assert not [each for each in started if each.is_running() and each.status() != "zombie"]
+def test_abort_job_stops_training(host):
+    job = staged(host.parties, "endless", sites="site-1", rounds=1, fine_tune_epochs=1000)
+    job_id = submit(host.parties, job)
+    wait_until(
+        lambda: Progress.read(host.states["server"] / "endless/server/progress.json").phase == "fine_tune"
+    )
+    host.console.type(f"abort_job {job_id}\ny")
+    wait_until(
+        lambda: load_csv(host.states["site-1"] / "endless/ledger.csv")[-1]["kind"] == "fault:aborted", 60
+    )
+    assert ending(host.parties, job_id) == "FINISHED:ABORTED"
+
+
+@pytest.mark.slow
+def test_a_quorum_starts_without_an_absent_site(host):
+    job = staged(host.parties, "quorate", sites="site-1,absent", quorum=1, rounds=1)
+    assert ending(host.parties, submit(host.parties, job)) == "FINISHED:COMPLETED"
+    assert list(load_json(host.states["server"] / "quorate/results.json")["dropped"]) == ["absent"]

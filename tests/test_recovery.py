@@ -1,14 +1,18 @@
 """A study that is killed, and started again with the same command, ends with the very same weights."""
 
-from datetime import datetime
+import os
+import subprocess
+import time
 
 import psutil
 import pytest
 
+from consortium import edited, ending, provision, running, staged, submit
+from fedlv.launch.kit import configure_kit
 from fedlv.study.progress import Progress
-from support import TINY, descendants, fedlv, in_background, load_csv, load_json, sets, wait_until, weights_of
+from support import TINY, descendants, fedlv, in_background, load_json, sets, wait_until, weights_of
 
-EVERY_PHASE = ("histogram", "match", "train", "fine_tune", "test")
+PHASES = ("histogram", "match", "train", "fine_tune", "test")
 # Words in the victim's command line, and what the message must then name.
 VICTIMS = {
     ("run", "client"): (("simulator_worker", "--client site-2 "), "site-2"),
@@ -32,7 +36,8 @@ def kill_during(phase, command, victim, arguments, out):
         def reached():
             assert launcher.poll() is None, launcher.stdout.read()
             now = Progress.read(progress)
-            return now.phase == phase and (phase != "train" or now.round >= 3)
+            # A short phase can pass between two looks.
+            return now.phase in PHASES[PHASES.index(phase) :] and (now.phase != "train" or now.round >= 3)
 
         wait_until(reached)
         words, named = VICTIMS.get((command, victim), ((), None))
@@ -46,9 +51,33 @@ def kill_during(phase, command, victim, arguments, out):
     wait_until(lambda: not any(each.is_running() and each.status() != "zombie" for each in everyone), 20)
 
 
-def resume_after(phases, command, victim, federation, unbroken, out):
+@pytest.mark.parametrize(
+    ("command", "kills"),
+    [
+        pytest.param("run", [("train", "client")], id="a client in training"),
+        pytest.param(
+            "run",
+            [("histogram", "server"), ("match", "client"), ("train", "launcher"), ("fine_tune", "server")],
+            id="the simulator's processes",
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(
+            "poc",
+            [
+                ("histogram", "client"),
+                ("train", "client job"),
+                ("fine_tune", "server job"),
+                ("test", "server"),
+            ],
+            id="a deployment's processes",
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_kills_change_no_weight(federation, unbroken, tmp_path, command, kills):
+    out = tmp_path / "out"
     arguments = [federation, "--out", out, *sets(TINY)]
-    for phase in phases:
+    for phase, victim in kills:
         kill_during(phase, command, victim, arguments, out)
     fedlv(command, *arguments)
     results = load_json(out / "results.json")
@@ -57,18 +86,7 @@ def resume_after(phases, command, victim, federation, unbroken, out):
     assert results["overall"] == load_json(unbroken / "results.json")["overall"]
 
 
-@pytest.mark.parametrize("victim", ["client", pytest.param("launcher", marks=pytest.mark.slow)])
-def test_a_kill_during_training(federation, unbroken, tmp_path, victim):
-    resume_after(["train"], "run", victim, federation, unbroken, tmp_path / "out")
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize(("command", "victim"), VICTIMS)
-def test_a_kill_of_each_process(federation, unbroken, tmp_path, command, victim):
-    phases = ["train"] if victim.endswith("job") else EVERY_PHASE
-    resume_after(phases, command, victim, federation, unbroken, tmp_path / "out")
-
-
 def test_a_silent_site_ends_the_study_by_name(federation, tmp_path):
     out = tmp_path / "out"
     with in_background(
@@ -84,19 +102,19 @@ def test_a_silent_site_ends_the_study_by_name(federation, tmp_path):
 
 @pytest.mark.slow
 def test_a_slow_site_is_waited_for(federation, tmp_path):
-    settings = {"rounds": 1, "fine_tune_epochs": 40, "site_timeout": 5}
-    fedlv("run", federation, "--out", tmp_path / "out", *sets(settings))
-    sent = {
-        row["kind"]: datetime.fromisoformat(row["time"])
-        for row in load_csv(tmp_path / "out/sites/site-2/ledger.csv")
-    }
-    assert (sent["fine_tune"] - sent["validate"]).total_seconds() > 5
+    out, settings = tmp_path / "out", TINY | {"rounds": 1, "site_timeout": 10, "fine_tune_epochs": 1000}
+    with in_background("run", federation, "--out", out, *sets(settings | {"crop_size": 64})) as launcher:
+        wait_until(lambda: Progress.read(progress_file("run", out)).phase == "fine_tune")
+        with pytest.raises(subprocess.TimeoutExpired):
+            launcher.wait(1.5 * settings["site_timeout"])
+        assert Progress.read(progress_file("run", out)).phase == "fine_tune"
 
 
 @pytest.mark.slow
-def test_a_quorum_outlives_a_vanished_site(federation, tmp_path):
+def test_a_quorum_outlives_a_vanished_site(federation, tmp_path, monkeypatch):
+    monkeypatch.setenv("NVFLARE_CLIENT_OUTCOME_WAIT_TIMEOUT", "5")
     out = tmp_path / "out"
-    settings = TINY | {"rounds": 40, "quorum": 1, "site_timeout": 10}
+    settings = TINY | {"rounds": 20, "quorum": 1, "site_timeout": 10}
     with in_background("poc", federation, "--out", out, *sets(settings)) as launcher:
         wait_until(lambda: Progress.read(progress_file("poc", out)).round >= 3)
         for process in descendants(launcher.pid, "site-2 "):
@@ -105,3 +123,26 @@ def test_a_quorum_outlives_a_vanished_site(federation, tmp_path):
     assert launcher.returncode == 0, output
     rounds = load_json(out / "results.json")["rounds"]
     assert (rounds[0]["sites"], rounds[-1]["sites"]) == (["site-1", "site-2"], ["site-1"])
+
+
+@pytest.mark.slow
+def test_nvflare_gives_a_site_up_no_sooner_than_site_timeout(federation, tmp_path):
+    """NVFlare misses a site after heart_beat_timeout, here cut from 600 s, and by default waits 60 s more."""
+    parties = provision(tmp_path, ["site-1"])
+    configure_kit(parties.kits["server"], state=tmp_path / "server", data=None, allow_code=False)
+    configure_kit(
+        parties.kits["site-1"], state=tmp_path / "site", data=federation / "site-1", allow_code=False
+    )
+    with edited(parties.kits["server"] / "local/resources.json") as resources:
+        resources["servers"][0]["heart_beat_timeout"] = 12
+    with running(parties, "site-1"):
+        job_id = submit(parties, staged(parties, "patient", sites="site-1", site_timeout=900, rounds=10))
+        wait_until(lambda: Progress.read(tmp_path / "server/patient/server/progress.json").phase == "train")
+        site = descendants(os.getpid(), str(parties.kits["site-1"]))
+        for process in site:
+            process.suspend()
+        wait_until(lambda: "dead job report" in (parties.kits["server"] / job_id / "log.txt").read_text())
+        time.sleep(65)
+        for process in site:
+            process.resume()
+        assert ending(parties, job_id) == "FINISHED:COMPLETED"

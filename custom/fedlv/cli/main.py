@@ -129,17 +129,17 @@ def kit(
         Path, typer.Argument(metavar="KIT", help="A site's or the server's kit from 'nvflare provision'.")
     ],
     state: Annotated[
-        Path, typer.Option(metavar="DIR", help="Where this party keeps its state, outside the kit.")
+        Path, typer.Option(metavar="DIR", help="This party's own folder, apart from the kit and the data.")
     ],
     data: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The site's data folder. A server has none.")
     ] = None,
     allow_code: Annotated[bool, typer.Option("--allow-code", help="Accept jobs that carry code.")] = False,
 ) -> None:
-    """Add fedlv's settings to a provisioned kit."""
+    """Add fedlv's settings to a provisioned kit. Run again, it upgrades one."""
     from fedlv.launch.kit import configure_kit
 
-    print(f"Wrote {configure_kit(folder, state=state, data=data, allow_code=allow_code)}.")
+    print(*configure_kit(folder, state=state, data=data, allow_code=allow_code), sep="\n")
 
 
 @app.command()

@@ -12,11 +12,13 @@ from fedlv.settings import Settings
 _PACKAGE = Path(fedlv.__file__).parent
 # A wheel carries the bundle's files inside the package; a checkout has them at its top.
 BUNDLE = _PACKAGE / "bundle" if (_PACKAGE / "bundle").is_dir() else _PACKAGE.parent.parent
-_SERVER_CONFIG, _CLIENT_CONFIG = "config_fed_server.json", "config_fed_client.json"
+SERVER_CONFIG, CLIENT_CONFIG = "config_fed_server.json", "config_fed_client.json"
+_GRACE_MARGIN_SECONDS = 300  # more than the time that the server allows a site for starting up
 
 
 def job_names() -> list[str]:
-    return sorted(path.parent.name for path in (BUNDLE / "jobs").glob(f"*/{_SERVER_CONFIG}"))
+    """The jobs in the bundle."""
+    return sorted(path.parent.name for path in (BUNDLE / "jobs").glob(f"*/{SERVER_CONFIG}"))
 
 
 def _definition(job: str) -> Path:
@@ -27,26 +29,64 @@ def _definition(job: str) -> Path:
 
 def job_overrides(job: str) -> dict[str, Any]:
     """The settings in which a job departs from the defaults."""
-    (workflow,) = read_json(_definition(job) / _SERVER_CONFIG)["workflows"]
+    (workflow,) = read_json(_definition(job) / SERVER_CONFIG)["workflows"]
     return workflow["args"]["settings"]
 
 
 def job_settings(job: str, overrides: dict[str, Any] | None = None) -> Settings:
+    """A job's settings with the user's changes. By default the study has the job's name."""
     return Settings.parse({"study": job, **job_overrides(job), **(overrides or {})}, source="Settings")
+
+
+def site_classes() -> list[str]:
+    """The import path of every class that the bundle's jobs load at a site."""
+    configs = (client_config(job) for job in job_names())
+    return sorted({entry["executor"]["path"] for config in configs for entry in config["executors"]})
+
+
+def server_classes() -> list[str]:
+    """The import path of every class that the bundle's jobs load on the server."""
+    configs = (read_json(_definition(job) / SERVER_CONFIG) for job in job_names())
+    return sorted({part["path"] for config in configs for part in config["components"] + config["workflows"]})
+
+
+def client_config(job: str) -> dict[str, Any]:
+    """The content of a job's config_fed_client.json."""
+    return read_json(_definition(job) / CLIENT_CONFIG)
+
+
+def server_config(job: str, settings: Settings) -> dict[str, Any]:
+    """The content of a job's config_fed_server.json, with every setting spelt out."""
+    config = read_json(_definition(job) / SERVER_CONFIG)
+    config["workflows"][0]["args"]["settings"] = settings.model_dump(mode="json")
+    # NVFlare gives a site up this long after it has missed it, which must never be before we do.
+    return config | {"dead_client_grace_period": settings.site_timeout + _GRACE_MARGIN_SECONDS}
+
+
+def job_meta(settings: Settings) -> dict[str, Any]:
+    """The content of meta.json: a job goes to the named sites alone, and waits for all or for the quorum."""
+    meta = read_json(BUNDLE / "meta.json")
+    meta |= {"name": f"fedlv-{settings.study}", "min_clients": settings.quorum or len(settings.sites) or 1}
+    if settings.sites:
+        meta["deploy_map"] = {"app": ["server", *settings.sites]}
+        if not settings.quorum:  # NVFlare ends a job that loses a mandatory site
+            meta["mandatory_clients"] = list(settings.sites)
+    return meta
+
+
+def source_files() -> dict[Path, Path]:
+    """Each file of fedlv's code, by its place in a job's custom/ folder."""
+    return {path.relative_to(_PACKAGE.parent): path for path in sorted(_PACKAGE.rglob("*.py"))}
 
 
 def stage_job(job: str, settings: Settings, folder: Path, *, with_code: bool = True) -> None:
     """Write meta.json and one app into `folder`, replacing any earlier app."""
     app = folder / "app"
     shutil.rmtree(app, ignore_errors=True)
-    server = read_json(_definition(job) / _SERVER_CONFIG)
-    server["workflows"][0]["args"]["settings"] = settings.model_dump(mode="json")
-    write_json(app / "config" / _SERVER_CONFIG, server)
-    shutil.copyfile(_definition(job) / _CLIENT_CONFIG, app / "config" / _CLIENT_CONFIG)
+    write_json(app / "config" / SERVER_CONFIG, server_config(job, settings))
+    write_json(app / "config" / CLIENT_CONFIG, client_config(job))
     if with_code:
-        for source in _PACKAGE.rglob("*.py"):
-            target = app / "custom" / "fedlv" / source.relative_to(_PACKAGE)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source, target)
-    meta = read_json(BUNDLE / "meta.json") | {"name": f"fedlv-{settings.study}"}
-    write_json(folder / "meta.json", meta | {"min_clients": settings.quorum or len(settings.sites) or 1})
+        for place, source in source_files().items():
+            (app / "custom" / place).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, app / "custom" / place)
+    write_json(folder / "meta.json", job_meta(settings))

@@ -17,7 +17,7 @@ class Guarded:
     """`lock` is held open until the last of the command's processes has gone."""
 
     def __init__(
-        self, command: Sequence[str | Path], *, log: Path, env: Mapping[str, str], lock: int
+        self, command: Sequence[str | Path], *, log: Path, env: Mapping[str, str], lock: int | None
     ) -> None:
         log.parent.mkdir(parents=True, exist_ok=True)
         with log.open("ab") as output:
@@ -28,12 +28,13 @@ class Guarded:
                 stderr=output,
                 env=env,
                 cwd=log.parent,
-                pass_fds=[lock],
+                pass_fds=[] if lock is None else [lock],
                 start_new_session=True,
             )
 
     @property
     def running(self) -> bool:
+        """Whether the command has yet to end."""
         return self._guard.poll() is None
 
     def processes_by(self, option: str) -> dict[str, psutil.Process]:
@@ -47,6 +48,7 @@ class Guarded:
         return found
 
     def stop(self) -> None:
+        """End the command and all that it started, and wait for that."""
         assert self._guard.stdin
         self._guard.stdin.close()
         self._guard.wait()

@@ -1,82 +1,112 @@
 """Adding fedlv's settings to a startup kit from `nvflare provision`."""
 
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+import psutil
 import yaml
 
 from fedlv.data.config import KIT_FILE, KitConfig
 from fedlv.errors import UserError
-from fedlv.files import read_json, write_bytes, write_json
+from fedlv.files import read_json, write_bytes
+from fedlv.hospital.folders import SERVER, claim_state, overlap, owner_of, require_own_folders, scan_folders
+from fedlv.launch.policy import job_store_of, restrict_server, restrict_site
+from fedlv.launch.upgrade import clean_downloads, holdings, move_holdings
 
-ALLOWED_CLASSES = "fedlv.federation."
-_ADMIN_RIGHTS = ("submit_job", "clone_job", "manage_job", "download_job", "view", "operate")
 
+@dataclass(frozen=True)
+class Kit:
+    """A site's or the server's folder from `nvflare provision`."""
 
-def configure_kit(kit: Path, *, state: Path, data: Path | None, allow_code: bool) -> Path:
-    """Write local/fedlv.yaml and adjust NVFlare's own settings, keeping whatever else they hold."""
-    is_server = (kit / "startup" / "fed_server.json").is_file()
-    if not (is_server or (kit / "startup" / "fed_client.json").is_file()):
+    root: Path
+
+    @property
+    def party(self) -> str:
+        """The site's name, or SERVER."""
+        if (self.root / "startup" / "fed_server.json").is_file():
+            return SERVER
+        if (client := self.root / "startup" / "fed_client.json").is_file():
+            return read_json(client)["client"]["fqsn"].rpartition(".")[2]
         raise UserError(
-            f"{kit}: not a site's or a server's kit. Give the folder that holds startup/ and local/."
+            f"{self.root}: not a site's or a server's kit. Give the folder that holds startup/ and local/."
         )
-    if " " in str(kit.resolve()):
-        raise UserError(f"{kit.resolve()}: NVFlare cannot run jobs from a path with a space. Move the kit.")
-    if is_server == (data is not None):
-        raise UserError(
-            "A server has no data: leave out --data." if is_server else "A site's kit needs --data."
+
+    @property
+    def config_file(self) -> Path:
+        """fedlv's own settings."""
+        return self.root / "local" / KIT_FILE
+
+    @property
+    def config(self) -> KitConfig | None:
+        """What an earlier `fedlv kit` and the party's own edits left in that file."""
+        return KitConfig.read(self.config_file) if self.config_file.exists() else None
+
+    @property
+    def running(self) -> bool:
+        """Whether start.sh has the party's process up."""
+        with suppress(OSError, ValueError, psutil.Error):
+            return "nvflare" in " ".join(psutil.Process(int((self.root / "pid.fl").read_text())).cmdline())
+        return False
+
+    def write(self, *, state: Path, data: Path | None, allow_code: bool) -> None:
+        """Write the settings and open neither folder. The party checks both when a job starts."""
+        values = self.config.model_dump(mode="json", exclude_none=True) if self.config else {}
+        values |= {"state": str(state)} | ({"data": str(data.resolve())} if data else {})
+        if self.party == SERVER:
+            restrict_server(self.root, state, allow_code=allow_code)
+        else:
+            restrict_site(self.root, allow_code=allow_code)
+            values = KitConfig.parse(values, source=self.config_file).model_dump(
+                mode="json", exclude_none=True
+            )
+        write_bytes(self.config_file, yaml.safe_dump(values).encode())
+
+
+def configure_kit(folder: Path, *, state: Path, data: Path | None, allow_code: bool) -> list[str]:
+    """Check a party's folders, bring its kit and state up to date, and say what was done."""
+    kit, state = Kit(folder.resolve()), state.resolve()
+    _require_usable(kit, state, data)
+    require_own_folders(state, kit.party, scan_folders(data))
+    done = _follow_state(kit, kit.config, state) if kit.config else []
+    claim_state(state, kit.party, data)
+    kit.write(state=state, data=data, allow_code=allow_code)
+    if kit.party == SERVER and (jobs := clean_downloads(job_store_of(kit.root), kit.root)):
+        done.append(
+            f"Removed a hospital's files from the download of {', '.join(jobs)}. "
+            "Whoever downloaded these jobs earlier holds patient data, and must delete it."
         )
+    return [*done, f"Wrote {kit.config_file}. If the kit is running, stop it and start it again."]
+
+
+def _require_usable(kit: Kit, state: Path, data: Path | None) -> None:
+    if (kit.party == SERVER) == (data is not None):
+        raise UserError("A server has no data: leave out --data." if data else "A site's kit needs --data.")
+    if " " in str(kit.root):
+        raise UserError(f"{kit.root}: NVFlare cannot run jobs from a path with a space. Move the kit.")
     if data and not data.is_dir():
         raise UserError(f"{data}: no such folder. Give the folder that holds the site's scans.")
-    state = state.resolve()
-    for folder in filter(None, (kit, data)):
-        if state.is_relative_to(folder.resolve()):
-            raise UserError(f"The state folder must lie outside {folder}. Choose another --state.")
-
-    path = kit / "local" / KIT_FILE
-    config = KitConfig.read(path).model_dump(mode="json", exclude_none=True) if path.exists() else {}
-    config |= {"state": str(state)} | ({"data": str(data.resolve())} if data else {})
-    state.mkdir(parents=True, exist_ok=True, mode=0o700)
-    complete = KitConfig.parse(config, source=path).model_dump(mode="json", exclude_none=True)
-    write_bytes(path, yaml.safe_dump(config if is_server else complete).encode())
-
-    resources = _local_settings(kit, "resources.json")
-    resources["class_allow_list"] = list(
-        dict.fromkeys([*resources.get("class_allow_list", []), ALLOWED_CLASSES])
-    )
-    if is_server:
-        _keep_jobs_in(job_store(state), resources)
-    else:
-        resources["allow_log_streaming"] = False
-    write_json(kit / "local" / "resources.json", resources)
-    _restrict_admins(kit, allow_code)
-    return path
+    if state.is_relative_to(kit.root):
+        raise UserError(f"The state folder must lie outside {kit.root}. Choose another --state.")
 
 
-def _local_settings(kit: Path, name: str) -> Any:
-    """NVFlare reads local/NAME if there is one, and otherwise NAME.default."""
-    own = kit / "local" / name
-    return read_json(own if own.exists() else own.with_name(f"{name}.default"))
-
-
-def job_store(state: Path) -> Path:
-    return state / ".nvflare" / "jobs"
-
-
-def _keep_jobs_in(store: Path, resources: dict[str, Any]) -> None:
-    """A stock server stores jobs under /tmp/nvflare, where other deployments on the host would see them."""
-    snapshots = resources["snapshot_persistor"]["args"]["storage"]["args"]
-    (jobs,) = (part["args"] for part in resources["components"] if part["id"] == "job_manager")
-    if jobs["uri_root"].startswith("/tmp/nvflare/"):
-        jobs["uri_root"], snapshots["root_dir"] = str(store), str(store.with_name("snapshots"))
-
-
-def _restrict_admins(kit: Path, allow_code: bool) -> None:
-    """Code in a job could bypass the outbox, and so could the console's `cat` and `ls`."""
-    policy = _local_settings(kit, "authorization.json")
-    for role, rights in policy["permissions"].items():
-        # NVFlare lets a blanket "any" override every single right, so it is spelt out.
-        by_right = rights if isinstance(rights, dict) else dict.fromkeys(_ADMIN_RIGHTS, rights)
-        code = by_right.get("submit_job", "none") if allow_code else "none"
-        policy["permissions"][role] = by_right | {"byoc": code, "shell_commands": "none"}
-    write_json(kit / "local" / "authorization.json", policy)
+def _follow_state(kit: Kit, config: KitConfig, state: Path) -> list[str]:
+    """Version 0.1.0 let parties share a folder, so one that leaves it takes its own files along."""
+    earlier = config.state.resolve()
+    if earlier == state or not (own := holdings(earlier, kit.party)):
+        return []
+    if owner := owner_of(earlier):
+        note = f"The studies in {earlier} stay there. To continue one, move its folder into {state}."
+        return [note] if owner == kit.party else []
+    if state.is_relative_to(earlier):
+        raise UserError(f"{state} lies in the earlier state folder {earlier}. Choose one outside it.")
+    if kit.running:
+        raise UserError(f"Its studies must move, but the kit is running. Run {kit.root}/startup/stop_fl.sh.")
+    # That version also let a study's folder be the data folder, and scans are never moved.
+    data = scan_folders(config.data)
+    mixed = {path.parent for path in own if any(overlap(path.parent, folder) for folder in data)}
+    move_holdings([path for path in own if path.parent not in mixed], earlier, state)
+    return [
+        f"Moved the studies of {kit.party} from {earlier} to {state}.",
+        *(f"{study} was left, as it holds scans too. Run 'fedlv check' on them." for study in sorted(mixed)),
+    ]

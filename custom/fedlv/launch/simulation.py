@@ -8,8 +8,6 @@ from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import psutil
-
 from fedlv.data.checks import require_sound
 from fedlv.data.site import Site, open_site, site_folders
 from fedlv.data.splits import split_subjects
@@ -17,9 +15,10 @@ from fedlv.errors import UserError
 from fedlv.federation.places import OUT_VARIABLE, SITES_VARIABLE
 from fedlv.files import claim_folder, exclusive
 from fedlv.hospital.enrolment import enrol, require_enough_subjects
+from fedlv.hospital.folders import require_apart
 from fedlv.hospital.state import SiteState
 from fedlv.launch.bundle import stage_job
-from fedlv.launch.cores import finish_together, shared_machine_environment
+from fedlv.launch.cores import run_environment
 from fedlv.launch.guard import Guarded
 from fedlv.settings import Settings
 from fedlv.study.progress import POLL_SECONDS, Progress, StudyFailed
@@ -40,6 +39,7 @@ def open_federation(folder: Path, settings: Settings) -> tuple[dict[str, Site], 
 
 
 def choose_sites(folder: Path, settings: Settings) -> tuple[dict[str, Path], Settings]:
+    """The site folders that `settings` asks for, unopened, and the settings with the sites named."""
     folders = site_folders(folder)
     if missing := [name for name in settings.sites if name not in folders]:
         raise UserError(f"{folder / missing[0]}: no such folder. Correct the setting 'sites'.")
@@ -60,6 +60,9 @@ def simulate(
     """Run or resume the study in `out`. `sites` and `settings` come from `open_federation`."""
     federation = next(iter(sites.values())).folder.parent
     claim_folder(out, "run", outside=data_folders(sites))
+    for site in sites.values():
+        for data in (site.folder, site.source):
+            require_apart(out / "sites", data)
     folder = StudyFolder(out.resolve())
     with exclusive(out) as lock:
         Study.resume(folder, settings)
@@ -68,18 +71,16 @@ def simulate(
         if folder.results.exists():
             return
         folder.progress.unlink(missing_ok=True)
-        # NVFlare's own account of a round is dozens of lines, which take time and bury ours.
-        env = {"FL_LOG_LEVEL": "WARNING"} | shared_machine_environment(settings)
-        env |= {SITES_VARIABLE: str(federation.resolve()), OUT_VARIABLE: str(folder.root)}
         # The simulator wipes its workspace, and cannot cope with a space in the path.
         with TemporaryDirectory(prefix="fedlv-") as scratch:
             staged, workspace = Path(scratch, "job"), Path(scratch, "workspace")
             stage_job(job, settings, staged)
+            # NVFlare's own account of a round is dozens of lines, which take time and bury ours.
+            env = {"FL_LOG_LEVEL": "WARNING"} | run_environment(settings, Path(scratch))
+            env |= {SITES_VARIABLE: str(federation.resolve()), OUT_VARIABLE: str(folder.root)}
             command = [sys.executable, "-m", "nvflare.private.fed.app.simulator.simulator", str(staged)]
             command += ["-w", str(workspace), "-c", ",".join(sites), "-t", str(len(sites))]
-            simulator = Guarded(
-                command, log=folder.root / "simulator.log", env=env | {"TMPDIR": scratch}, lock=lock
-            )
+            simulator = Guarded(command, log=folder.root / "simulator.log", env=env, lock=lock)
             try:
                 _follow(simulator, set(sites), folder, watch)
             finally:
@@ -92,7 +93,7 @@ def _follow(
 ) -> None:
     """The simulator's exit status is no guide: it can be 0 after a failure, or never come."""
     seen: set[str] = set()
-    balanced, all_started_by = False, math.inf
+    all_started_by = math.inf
     while True:
         alive = simulator.running
         clients = simulator.processes_by("--client")
@@ -112,15 +113,7 @@ def _follow(
                 "The simulator died." if everyone else f"The process of {', '.join(sorted(gone))} died."
             )
         seen |= clients.keys()
-        if progress.phase == "train" and not balanced:
-            _share_cores(clients, folder)
-            balanced = True
         time.sleep(POLL_SECONDS)
-
-
-def _share_cores(clients: dict[str, psutil.Process], folder: StudyFolder) -> None:
-    caches = {name: SiteState(folder.root / "sites" / name).training_slices for name in clients}
-    finish_together({clients[name]: path.stat().st_size for name, path in caches.items() if path.exists()})
 
 
 def _keep_server_log(source: Path, target: Path) -> None:

@@ -1,0 +1,64 @@
+"""Parting a server and a hospital to which version 0.1.0 gave one state folder."""
+
+import shutil
+from pathlib import Path, PurePosixPath
+from zipfile import ZIP_DEFLATED, ZipFile, is_zipfile
+
+from fedlv.errors import UserError
+from fedlv.files import atomic_writer
+from fedlv.hospital.folders import JOB_STORE, SERVER, SITE_FILES
+
+# All that version 0.1.0's server wrote in a study's folder. Anything else may be the hospital's.
+_SERVER_NAMES = {"server", "global", "results.json"}
+
+
+def holdings(state: Path, party: str) -> list[Path]:
+    """The files and folders in `state` that are this party's."""
+    if party == SERVER:
+        studies = [progress.parent.parent for progress in state.glob("*/server/progress.json")]
+        found = [state / JOB_STORE.parent, *(study / name for study in studies for name in _SERVER_NAMES)]
+        return sorted(path for path in found if path.exists())
+    studies = list({path.parent for name in SITE_FILES for path in state.glob(f"*/{name}")})
+    return sorted(path for study in studies for path in study.iterdir() if path.name not in _SERVER_NAMES)
+
+
+def move_holdings(paths: list[Path], earlier: Path, state: Path) -> None:
+    """Move `paths` to the same places in `state`. Nothing is overwritten, and a second call finishes it."""
+    targets = {path: state / path.relative_to(earlier) for path in paths}
+    for path, target in targets.items():
+        if target.exists():
+            raise UserError(f"{path} must move, but {target} exists. Remove one, or choose a new --state.")
+    state.mkdir(parents=True, exist_ok=True, mode=0o700)
+    # Last go the files by which `holdings` knows a study.
+    for path in sorted(paths, key=lambda path: path.name in {"server", *SITE_FILES}):
+        targets[path].parent.mkdir(exist_ok=True)
+        shutil.move(path, targets[path])
+
+
+def clean_downloads(job_store: Path, kit: Path) -> list[str]:
+    """Remove the copies of a hospital's files from the server's jobs. Returns the jobs that had any."""
+    cleaned = {packed.parent.name for packed in job_store.glob("*/workspace") if _clean_archive(packed)}
+    # A job that was interrupted is not packed yet.
+    for job in (meta.parent for meta in kit.glob("*/app_server")):
+        for path in job.glob("fedlv/*"):
+            if path.name not in _SERVER_NAMES:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+                cleaned.add(job.name)
+    return sorted(cleaned)
+
+
+def _clean_archive(packed: Path) -> bool:
+    if not is_zipfile(packed):
+        return False
+    with ZipFile(packed) as archive:
+        kept = [name for name in archive.namelist() if not _is_foreign(PurePosixPath(name).parts)]
+        if len(kept) == len(archive.namelist()):
+            return False
+        with atomic_writer(packed) as file, ZipFile(file, "w", ZIP_DEFLATED) as cleaned:
+            for name in kept:
+                cleaned.writestr(name, archive.read(name))
+    return True
+
+
+def _is_foreign(parts: tuple[str, ...]) -> bool:
+    return len(parts) > 1 and parts[0] == "fedlv" and parts[1] not in _SERVER_NAMES

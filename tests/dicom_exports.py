@@ -102,6 +102,13 @@ def enhanced(volume, slices=None):
     ]
 
 
+def changed(files, **values):
+    for file in files:
+        for keyword, value in values.items():
+            setattr(file, keyword, value)
+    return files
+
+
 def export(files, folder):
     """Save under meaningless names in nested folders, among stray files."""
     for file, number in zip(files, np.random.default_rng(0).permutation(len(files)), strict=True):

@@ -5,10 +5,11 @@ import pytest
 from pydicom.uid import JPEG2000Lossless, JPEGLSLossless, RLELossless
 
 from dicom_exports import AXIAL, SHORT_AXIS, classic, enhanced, export, position, series_for_each_slice
+from fedlv.anatomy import CAVITY, MYOCARDIUM
 from fedlv.data.images.dicom import read_cine
 from fedlv.data.images.volume import Volume
 from fedlv.errors import UserError
-from fedlv.prediction.dicom_seg import write_seg
+from fedlv.prediction.dicom_seg import seg_series, write_seg
 
 pytestmark = pytest.mark.filterwarnings("ignore:Invalid value for VR")
 CINE = Volume(np.random.default_rng(0).integers(0, 900, (4, 5, 40, 48)), (10.0, 1.5, 1.25))
@@ -51,9 +52,10 @@ def test_every_export_gives_the_same_cine_and_a_seg_that_reads_back(tmp_path, ki
     assert cine.volume.spacing == pytest.approx(CINE.spacing, rel=1e-4)
 
     mask = (CINE.voxels[1] % 3).astype(np.uint8)
-    write_seg(cine, mask, 1, "ED", tmp_path / "seg.dcm")
-    seg = hd.seg.segread(tmp_path / "seg.dcm")
-    for expected, (_, image, *_) in zip(mask, cine.sources, strict=True):
+    for expected, (index, (_, image, *_)) in zip(mask, enumerate(cine.sources), strict=True):
+        sources = next(each for each in seg_series(cine, 1).values() if index in each)
+        write_seg(cine, sources, mask, (CAVITY, MYOCARDIUM), "ED", tmp_path / "seg.dcm")
+        seg = hd.seg.segread(tmp_path / "seg.dcm")
         uid = image.header.SOPInstanceUID
         if image.frame is None:
             stored = seg.get_pixels_by_source_instance([uid], combine_segments=True)
@@ -81,9 +83,6 @@ def changed(files, **values):
 @pytest.mark.parametrize(
     ("files", "cause"),
     [
-        (lambda: classic(CINE)[1:], "3 frames, and most have 4"),
-        (lambda: series_for_each_slice(CINE)[:-1], "3 frames, and most have 4"),
-        (lambda: classic(CINE) + classic(CINE, number=7), "series 5 and 7"),
         (lambda: classic(CINE) + changed(classic(OTHER), PatientID="another"), "more than one patient"),
         (lambda: classic(CINE, frames=[0]), "no short-axis cine"),
         (lambda: changed(classic(CINE), Rows=60000, Columns=60000), "limit"),

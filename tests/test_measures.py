@@ -35,7 +35,7 @@ def test_mostly_failed_frames_give_no_cycle():
 def test_coverage_flags(radii, flags, direction):
     distance = np.hypot(*np.mgrid[-40:40, -40:40])
     cavity = np.array([distance < radius for radius in radii[::direction]])
-    assert stack_flags(cavity, (10, 1, 1), np.ones(len(radii))) == flags
+    assert stack_flags(cavity, (10, 1, 1)) == flags
 
 
 def test_implausible_values():

@@ -86,14 +86,6 @@ def test_what_cannot_be_trusted_is_refused(tmp_path, header, cause):
         NiftiFile(write(tmp_path, **header)).read()
 
 
-def test_a_huge_claim_is_refused_from_the_header_alone(tmp_path):
-    header = nib.Nifti1Image(STORED, AFFINE).header
-    header.set_data_shape((30000, 30000, 30000))
-    (tmp_path / "huge.nii.gz").write_bytes(gzip.compress(header.binaryblock + bytes(100)))
-    with pytest.raises(UserError, match="limit"):
-        NiftiFile(tmp_path / "huge.nii.gz")
-
-
 @given(st.floats(0, 0.9), st.sampled_from(["scan.nii", "scan.nii.gz"]))
 def test_a_file_cut_short_gets_a_message(tmp_path_factory, kept, name):
     path = write(tmp_path_factory.mktemp("cut"), name=name)

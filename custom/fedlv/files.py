@@ -34,11 +34,13 @@ def atomic_writer(path: Path) -> Iterator[IO[bytes]]:
 
 
 def write_bytes(path: Path, content: bytes) -> None:
+    """Replace a file in one step."""
     with atomic_writer(path) as file:
         file.write(content)
 
 
 def write_json(path: Path, value: Any) -> None:
+    """Replace a file in one step with strict JSON, which has no NaN."""
     write_bytes(path, json.dumps(value, indent=1, allow_nan=False).encode() + b"\n")
 
 
@@ -55,11 +57,12 @@ def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, An
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(columns)
-    writer.writerows([_inert(row.get(column)) for column in columns] for row in rows)
+    writer.writerows([inert(row.get(column)) for column in columns] for row in rows)
     write_bytes(path, text.getvalue().encode(errors="backslashreplace"))
 
 
-def _inert(cell: Any) -> Any:
+def inert(cell: Any) -> Any:
+    """A CSV cell, with an apostrophe before text that a spreadsheet would run as a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell
 
 

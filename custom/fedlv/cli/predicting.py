@@ -6,11 +6,12 @@ from fedlv.errors import UserError
 
 
 def predict_scans(model: Path, scans: list[Path], out: Path, device: str) -> None:
-    from fedlv.prediction import predict
+    """Measure the scans, printing a line for each. Fails at the end if any gave no numbers."""
+    from fedlv.prediction import Predictor, predict
 
-    measurements = predict(
-        model, scans, out, device=device, on_scan=lambda each: print(each.summary(), flush=True)
-    )
+    predictor = Predictor(model, device=device)
+    print(f"Device: {predictor.device}", flush=True)
+    measurements = predict(predictor, scans, out, on_scan=lambda each: print(each.summary(), flush=True))
     print(f"Wrote {out / 'measurements.csv'}")
     if failed := sum(measurement.failed for measurement in measurements):
-        raise UserError(f"{failed} of {len(measurements)} scans could not be measured; their rows say why.")
+        raise UserError(f"{failed} of {len(measurements)} scans could not be measured; their lines say why.")

@@ -13,17 +13,20 @@ _FAILED_BELOW, _FAILED_ABOVE = 0.7, 1.35
 _MIN_FRAMES_FOR_NEIGHBOURS = 10
 
 
-def volume_ml(region: np.ndarray, spacing: Spacing, slice_widths: np.ndarray | float = 1) -> np.ndarray:
-    """Of a boolean (..., slices, rows, columns) mask. `slice_widths` weights unevenly spaced slices."""
-    return (np.count_nonzero(region, axis=(-2, -1)) * slice_widths).sum(axis=-1) * math.prod(spacing) / 1000
+def volume_ml(region: np.ndarray, spacing: Spacing) -> np.ndarray:
+    """The volume of a boolean (..., slices, rows, columns) mask."""
+    return np.count_nonzero(region, axis=(-3, -2, -1)) * math.prod(spacing) / 1000
 
 
 def ejection_fraction(edv: float, esv: float) -> float:
+    """The share of the end-diastolic volume that a beat expels, in per cent."""
     return 100 * (edv - esv) / edv
 
 
 @dataclass(frozen=True)
 class Cycle:
+    """The frames of end-diastole and end-systole, from 0."""
+
     ed_frame: int
     es_frame: int
 

@@ -1,89 +1,104 @@
-"""Many scans into one folder. A bad scan gets its row, and no scan's output replaces another's."""
+"""Many scans into one folder. A bad scan stops no other, and nothing in the folder is ever replaced."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, fields, replace
-from itertools import count
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from fedlv.data.images.nifti import nifti_stem
+import numpy as np
+
+from fedlv.data.images import read_image
 from fedlv.errors import UserError
-from fedlv.files import claim_folder, exclusive, read_json, write_bytes, write_csv, write_json
+from fedlv.files import claim_folder, exclusive
 from fedlv.measures.quality import Flag
-from fedlv.prediction.dicom_seg import write_seg
-from fedlv.prediction.measurement import Measurement
+from fedlv.prediction.measurement import LEADING_COLUMNS, Measurement
+from fedlv.prediction.outputs import MASK_SUFFIX, scan_stem, writers
 from fedlv.prediction.predictor import Prediction, Predictor, scan_name
-from fedlv.report.overlays import around_mask, overlay_sheet
-
-_INDEX = ".inputs.json"
-_SUFFIXES = {"mask": "_seg.nii.gz", "sheet": "_overlay.png", "ED": "_ED_seg.dcm", "ES": "_ES_seg.dcm"}
+from fedlv.prediction.results import Origin, Result, ResultsFolder, short_checksum
 
 
 def predict(
-    model: str | Path,
+    model: str | Path | Predictor,
     scans: Iterable[str | Path],
     out: str | Path,
     *,
     device: str = "auto",
     on_scan: Callable[[Measurement], None] = lambda measurement: None,
 ) -> list[Measurement]:
-    """Write each scan's files and its row of measurements.csv. Rows from earlier calls stay."""
+    """Write each scan's files and its row of measurements.csv, and return the scans' measurements.
+
+    A scan that this model has already measured in `out` is not segmented again.
+    """
     out, paths = Path(out), [Path(scan) for scan in scans]
-    predictor = Predictor(model, device=device)
+    predictor = model if isinstance(model, Predictor) else Predictor(model, device=device)
     claim_folder(out, "predict", outside=[path for path in paths if path.is_dir()])
     measurements = []
     with exclusive(out):
-        index: dict[str, Any] = read_json(out / _INDEX) if (out / _INDEX).exists() else {}
+        folder = ResultsFolder(out)
         for path in paths:
-            source = f"{predictor.checksum} {path.absolute().parent.resolve() / scan_name(path)}"
-            plain = nifti_stem(Path(scan_name(path)))
-            stem = index[source]["stem"] if source in index else _free_stem(plain, index)
-            measurement = _predict_one(predictor, path, out, stem)
-            if stem != plain:
-                measurement = replace(measurement, flags=(*measurement.flags, f"saved_as: {stem}"))
-            index[source] = {
-                "stem": stem,
-                "row": asdict(measurement) | {"flags": "; ".join(measurement.flags)},
-            }
-            write_json(out / _INDEX, index)
-            columns = [field.name for field in fields(Measurement)]
-            write_csv(out / "measurements.csv", columns, [entry["row"] for entry in index.values()])
-            measurements.append(measurement)
-            on_scan(measurement)
+            measurements.append(_predict_one(predictor, path, folder))
+            on_scan(measurements[-1])
     return measurements
 
 
-def _free_stem(wanted: str, index: dict[str, Any]) -> str:
-    """Compared without case, as Windows and macOS compare file names."""
-    taken = {entry["stem"].casefold() for entry in index.values()}
-    stems = (wanted if number == 1 else f"{wanted}-{number}" for number in count(1))
-    return next(stem for stem in stems if stem.casefold() not in taken)
-
-
-def _predict_one(predictor: Predictor, scan: Path, out: Path, stem: str) -> Measurement:
-    files = {kind: out / f"{stem}{suffix}" for kind, suffix in _SUFFIXES.items()}
+def _predict_one(predictor: Predictor, scan: Path, folder: ResultsFolder) -> Measurement:
+    source = scan.absolute().parent.resolve() / scan_name(scan)
+    origin = Origin(str(source), "", str(predictor.path), short_checksum(predictor.checksum))
     try:
-        for stale in files.values():
-            stale.unlink(missing_ok=True)
-        prediction = predictor(scan)
-        _write_files(prediction, files)
+        result = _complete_result(predictor, scan, origin, folder)
     except Exception as error:  # whatever is wrong with one scan, the others still get their numbers
         reason = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
-        return Measurement(scan_name(scan), flags=(f"{Flag.UNREADABLE}: {reason.removeprefix(f'{scan}: ')}",))
-    return prediction.measurement
+        flag = f"{Flag.UNREADABLE}: {reason.removeprefix(f'{scan}: ')}"
+        failure = Measurement(scan_name(scan), flags=(flag,))
+        folder.record_failure(origin, failure)
+        return failure
+    folder.record(result)
+    return result.measurement
 
 
-def _write_files(prediction: Prediction, files: dict[str, Path]) -> None:
-    measurement, volume, mask = prediction.measurement, prediction.volume, prediction.mask
-    prediction.save_mask(files["mask"])
-    phases = {"ED": measurement.ed_frame, "ES": measurement.es_frame}
-    frames = {phase: frame for phase, frame in phases.items() if frame is not None}
-    if prediction.image.sources:
-        for phase, frame in frames.items():
-            write_seg(prediction.image, mask[frame], frame, phase, files[phase])
-    strips = {
-        name: around_mask(volume.voxels[frame], mask[frame], mask, volume.spacing)
-        for name, frame in (frames or {"": 0}).items()
-    }
-    curve = prediction.curve if len(mask) > 1 else None
-    write_bytes(files["sheet"], overlay_sheet(measurement.summary(), strips, curve=curve, marks=frames))
+def _complete_result(predictor: Predictor, scan: Path, origin: Origin, folder: ResultsFolder) -> Result:
+    """Find or make the scan's result, and write those of its files that are not there."""
+    image = read_image(scan)
+    origin = replace(origin, input_checksum=short_checksum(image.checksum()))
+    earlier = [
+        each
+        for each in folder.results
+        if (each.origin.input_path, each.origin.model_checksum) == (origin.input_path, origin.model_checksum)
+        and each.origin.input_checksum in ("", origin.input_checksum)
+    ]
+    done = next((each for each in earlier if each.method == predictor.method), None)
+    if done and all((folder.path / name).exists() for name in done.files):
+        return done
+    prediction = predictor.segment(image, scan)
+    files, plain = writers(prediction), scan_stem(scan_name(scan))
+    same = done or next((each for each in earlier if _is_same(each, prediction, folder.path)), None)
+    stem = same.stem if same else folder.free_stem(plain, lambda stem: (stem + ending for ending in files))
+    measurement = prediction.measurement
+    if stem != plain:
+        measurement = replace(measurement, flags=(*measurement.flags, f"{Flag.SAVED_AS}: {stem}"))
+    result = Result(
+        origin,
+        done.measurement if done else measurement,
+        stem,
+        [stem + end for end in files],
+        predictor.method,
+    )
+    folder.register(result)
+    for ending, write in files.items():
+        if not (folder.path / (stem + ending)).exists():
+            write(folder.path / (stem + ending))
+    return result
+
+
+def _is_same(earlier: Result, prediction: Prediction, folder: Path) -> bool:
+    """Whether another version of fedlv left just what this one would write, so that one row serves both."""
+    try:
+        stored = read_image(folder / (earlier.stem + MASK_SUFFIX))
+    except UserError:
+        return False
+    before, now = earlier.measurement, prediction.measurement
+    return (
+        all(getattr(before, name) == getattr(now, name) for name in LEADING_COLUMNS if name != "flags")
+        and set(now.flags) <= set(before.flags)
+        and np.allclose(stored.affine, prediction.image.affine, atol=0.01)
+        and np.array_equal(stored.volume.voxels, prediction.mask)
+    )

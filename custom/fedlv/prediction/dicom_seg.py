@@ -1,9 +1,10 @@
-"""A mask as a DICOM SEG that refers to the images it was made from."""
+"""A mask as DICOM SEG: one for each source series, on that series' own pixels, as viewers need it."""
 
 import io
 import warnings
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import groupby
 from pathlib import Path
 
 import highdicom as hd
@@ -14,44 +15,61 @@ from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage
 from pydicom.valuerep import DA, TM, DSfloat
 
 from fedlv import __version__
-from fedlv.anatomy import CAVITY, MYOCARDIUM
+from fedlv.anatomy import Structure
 from fedlv.data.images import Image
 from fedlv.data.images.dicom_images import DicomImage
+from fedlv.data.images.planes import resample_plane
 from fedlv.files import write_bytes
 
 # What lets a PACS file the SEG with its study.
 _COPIED = ("PatientID", "PatientName", "StudyID", "AccessionNumber", "ReferringPhysicianName")
 _CHECKED = {"PatientBirthDate": DA, "StudyDate": DA, "StudyTime": TM}
-_SEGMENTS = {
-    CAVITY.value: ("Left ventricular cavity", hd.sr.CodedConcept("87878005", "SCT", "Left ventricle")),
-    MYOCARDIUM.value: ("Left ventricular myocardium", hd.sr.CodedConcept("74281007", "SCT", "Myocardium")),
-}
+SliceSources = Mapping[int, DicomImage]  # by slice of the volume
 
 
-def write_seg(cine: Image, mask: np.ndarray, frame: int, phase: str, path: Path) -> None:
-    """`mask` is one frame's (slices, rows, columns), in the axis order of `cine.volume`."""
-    images = [cine_slice[frame] for cine_slice in cine.sources]
-    algorithm = hd.AlgorithmIdentificationSequence("fedlv", codes.DCM.ArtificialIntelligence, __version__)
-    segments = [
-        hd.seg.SegmentDescription(
-            number,
-            label,
-            codes.SCT.AnatomicalStructure,
-            concept,
-            hd.seg.SegmentAlgorithmTypeValues.AUTOMATIC,
-            algorithm,
-        )
-        for number, (label, concept) in _SEGMENTS.items()
-        if number <= mask.max()
+def seg_series(cine: Image, frame: int) -> dict[str, SliceSources]:
+    """A frame's source images, in one group for each SEG, by what that adds to its file's name."""
+    groups: dict[int, dict[int, DicomImage]] = defaultdict(dict)
+    for index, images in enumerate(cine.sources or ()):
+        if image := images[frame]:
+            # A SEG has one matrix and orientation, which a series need not have.
+            alike = (key for key, group in groups.items() if _share_a_seg(image, next(iter(group.values()))))
+            groups[next(alike, index)][index] = image
+    named: dict[str, SliceSources] = {}
+    seen: Counter[int] = Counter()
+    for group in groups.values():
+        number = next(iter(group.values())).series_number
+        seen[number] += 1
+        name = f"_series{number}" + (f"-{seen[number]}" if seen[number] > 1 else "")
+        named[name if len(groups) > 1 else ""] = group
+    return named
+
+
+def write_seg(
+    cine: Image,
+    sources: SliceSources,
+    mask: np.ndarray,
+    structures: Sequence[Structure],
+    phase: str,
+    path: Path,
+) -> None:
+    """Write what one frame's `mask`, (slices, rows, columns) as in `cine.volume`, shows of `sources`."""
+    images = list(sources.values())
+    # Segments must be numbered from 1 without a gap, which mask values need not be.
+    numbers = np.zeros(256, np.uint8)
+    numbers[[structure.value for structure in structures]] = range(1, len(structures) + 1)
+    planes = [
+        resample_plane(numbers[mask[index]], cine.affine[:3, 1:], image.plane, image.shape[::-1], order=0).T
+        for index, image in sources.items()
     ]
     with warnings.catch_warnings(action="ignore"):  # about the patient's name and the like, copied as found
         shared = _repaired_header(images[0], cine.volume.spacing[0])
         stand_ins = [_stand_in(shared, image) for image in images]
         seg = hd.seg.Segmentation(
             stand_ins,
-            np.ascontiguousarray(mask.swapaxes(1, 2)),
+            np.array(planes),
             hd.seg.SegmentationTypeValues.BINARY,
-            segments,
+            [_segment(number, structure) for number, structure in enumerate(structures, 1)],
             series_instance_uid=hd.UID(),
             series_number=9001 if phase == "ED" else 9002,
             sop_instance_uid=hd.UID(),
@@ -70,6 +88,23 @@ def write_seg(cine: Image, mask: np.ndarray, frame: int, phase: str, path: Path)
         content = io.BytesIO()
         seg.save_as(content)
     write_bytes(path, content.getvalue())
+
+
+def _share_a_seg(one: DicomImage, other: DicomImage) -> bool:
+    same_pixels = one.shape == other.shape and np.allclose(one.plane[:, :2], other.plane[:, :2], atol=1e-3)
+    return one.series == other.series and same_pixels
+
+
+def _segment(number: int, structure: Structure) -> hd.seg.SegmentDescription:
+    return hd.seg.SegmentDescription(
+        number,
+        structure.code[1],
+        codes.SCT.AnatomicalStructure,
+        hd.sr.CodedConcept(structure.code[0], "SCT", structure.code[1]),
+        hd.seg.SegmentAlgorithmTypeValues.AUTOMATIC,
+        hd.AlgorithmIdentificationSequence("fedlv", codes.DCM.ArtificialIntelligence, __version__),
+        display_color=hd.color.CIELabColor.from_string(structure.colour),
+    )
 
 
 def _decimals(values: np.ndarray | tuple[float, ...]) -> list[DSfloat]:
@@ -120,10 +155,5 @@ def _refer_to_originals(seg: Dataset, originals: dict[str, DicomImage]) -> None:
                 refer(item, image)
                 if image.frame is not None:
                     item.ReferencedFrameNumber = image.frame + 1
-    seg.ReferencedSeriesSequence = []
     files = {image.path: image for image in originals.values()}.values()
-    for uid, images in groupby(sorted(files, key=lambda image: image.series), lambda image: image.series):
-        series = Dataset()
-        series.SeriesInstanceUID = uid
-        series.ReferencedInstanceSequence = [refer(Dataset(), image) for image in images]
-        seg.ReferencedSeriesSequence.append(series)
+    seg.ReferencedSeriesSequence[0].ReferencedInstanceSequence = [refer(Dataset(), image) for image in files]

@@ -1,20 +1,38 @@
 """One row of measurements.csv, computed from a segmentation."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 
-from fedlv.anatomy import CAVITY, MYOCARDIUM
-from fedlv.data.images.volume import Spacing
+from fedlv.anatomy import CAVITY, MYOCARDIUM, STRUCTURES, Structure, structures_named
+from fedlv.data.images import Image
 from fedlv.learning.inference import Segmentation
 from fedlv.measures.quality import SURE, Flag, curve_flags, stack_flags, value_flags
-from fedlv.measures.volumes import MYOCARDIUM_G_PER_ML, ejection_fraction, find_cycle, volume_ml
+from fedlv.measures.volumes import MYOCARDIUM_G_PER_ML, Cycle, ejection_fraction, find_cycle, volume_ml
+
+LEADING_COLUMNS = (
+    *("scan", "lv_ml", "edv_ml", "esv_ml", "sv_ml", "ef_percent", "mass_g", "ed_frame", "es_frame", "flags"),
+)
+_QUANTITIES = {"chamber": ("ml", "edv_ml", "esv_ml", "ef_percent"), "wall": ("mass_g",), "none": ("ml",)}
+_SUMMARY = {
+    "lv_ml": "cavity {:.1f} ml",
+    "edv_ml": "EDV {:.1f} ml",
+    "esv_ml": "ESV {:.1f} ml",
+    "ef_percent": "EF {:.1f} %",
+    "mass_g": "mass {:.1f} g",
+    "ml": "{:.1f} ml",
+}
 
 
 @dataclass(frozen=True)
 class Measurement:
-    """`lv_ml` is for a 3D scan, and the cine fields for a 4D one. What was not measured is None."""
+    """`lv_ml` is for a 3D scan, and the cine fields for a 4D one. What was not measured is None.
+
+    `others` has what was measured of further structures, by column: `others.get("rv_ef_percent")`.
+    `series` names the DICOM series that were measured.
+    """
 
     scan: str
     lv_ml: float | None = None
@@ -26,46 +44,105 @@ class Measurement:
     ed_frame: int | None = None
     es_frame: int | None = None
     flags: tuple[str, ...] = ()
+    others: Mapping[str, float] = field(default_factory=dict, hash=False)
+    series: str = ""
+
+    @classmethod
+    def of(cls, stored: Mapping[str, Any]) -> "Measurement":
+        """The measurement whose fields were stored as JSON."""
+        return cls(**{**stored, "flags": tuple(stored["flags"])})
 
     @property
     def failed(self) -> bool:
+        """Whether the scan gave no numbers."""
         return self.lv_ml is None and self.edv_ml is None
 
+    @property
+    def phases(self) -> dict[str, int]:
+        """The frames of ED and ES, if they were found."""
+        frames = {"ED": self.ed_frame, "ES": self.es_frame}
+        return {phase: frame for phase, frame in frames.items() if frame is not None}
+
+    def row(self) -> dict[str, Any]:
+        """Its cells by column."""
+        cells = asdict(self) | {"flags": "; ".join(self.flags)}
+        return cells.pop("others") | cells
+
     def summary(self) -> str:
-        amounts = (
-            ("cavity", self.lv_ml, "ml"),
-            ("EDV", self.edv_ml, "ml"),
-            ("ESV", self.esv_ml, "ml"),
-            ("EF", self.ef_percent, "%"),
-            ("mass", self.mass_g, "g"),
-        )
-        parts = [f"{name} {value:.1f} {unit}" for name, value, unit in amounts if value is not None]
-        printable = "".join(character if character.isprintable() else "?" for character in self.scan)
-        return f"{printable}: {', '.join([*parts, *self.flags])}"
+        """One line for a terminal or a picture's title."""
+        cells = self.row()
+        parts = [form.format(cells[name]) for name, form in _SUMMARY.items() if cells.get(name) is not None]
+        for structure in _further(tuple(STRUCTURES.values())):
+            parts += [
+                f"{structure.name.upper()} {_SUMMARY[quantity].format(self.others[column])}"
+                for quantity, column in _columns(structure).items()
+                if column in self.others
+            ]
+        line = f"{self.scan}: {', '.join([*parts, *self.flags])}"
+        return "".join(character if character.isprintable() else "?" for character in line)
+
+
+def further_columns() -> list[str]:
+    """A measurement's columns after the leading ones, whichever structures the model knows."""
+    structures = _further(structures_named(STRUCTURES))
+    return [*(column for structure in structures for column in _columns(structure).values()), "series"]
 
 
 def measure(
-    name: str, segmentation: Segmentation, spacing: Spacing, slice_widths: np.ndarray
+    name: str, segmentation: Segmentation, image: Image, structures: Sequence[Structure]
 ) -> tuple[Measurement, np.ndarray]:
-    """The measurement, and the cavity's volume in each frame."""
-    mask = segmentation.mask
-    curve = volume_ml(mask == CAVITY.value, spacing, slice_widths)
+    """The measurement of these structures, and the cavity's volume in each frame."""
+    mask, spacing = segmentation.mask, image.volume.spacing
+    curves = {
+        each: np.array([volume_ml(frame == each.value, spacing) for frame in mask]) for each in structures
+    }
+    curve, flags = curves[CAVITY], [str(note) for note in image.notes]
     cycle = find_cycle(curve)
-    if not curve.any() or (len(curve) > 1 and not cycle):
-        return Measurement(name, flags=(Flag.NO_HEART,)), curve
-    values: dict[str, Any] = {"lv_ml": curve[0]}
+    no_heart = not curve.any() or (len(curve) > 1 and not cycle)
+    if no_heart or any(note.spoils_the_beat for note in image.notes):
+        flags += [Flag.NO_HEART] if no_heart else []
+        return Measurement(name, flags=tuple(flags), series=image.series()), curve
+    found = {each: _quantities(each, curves[each], cycle) for each in structures}
+    values: dict[str, Any] = {"lv_ml" if key == "ml" else key: value for key, value in found[CAVITY].items()}
+    values |= found.get(MYOCARDIUM, {})
     if cycle:
-        edv, esv = curve[cycle.ed_frame], curve[cycle.es_frame]
-        values = {"edv_ml": edv, "esv_ml": esv, "sv_ml": edv - esv, "ef_percent": ejection_fraction(edv, esv)}
-    fullest = mask[cycle.ed_frame if cycle else 0]
-    if (fullest == MYOCARDIUM.value).any():
-        values["mass_g"] = volume_ml(fullest == MYOCARDIUM.value, spacing, slice_widths) * MYOCARDIUM_G_PER_ML
-    flags = [
+        values |= vars(cycle) | {"sv_ml": round(float(curve[cycle.ed_frame] - curve[cycle.es_frame]), 2)}
+    others = {
+        _columns(each)[key]: value for each in _further(structures) for key, value in found[each].items()
+    }
+    has_gap = any(note.flag == Flag.SLICE_GAP for note in image.notes)
+    coverage = stack_flags(mask[cycle.ed_frame if cycle else 0] == CAVITY.value, spacing)
+    flags += [
         *([Flag.UNCERTAIN] if segmentation.confidence < SURE else []),
-        *stack_flags(fullest == CAVITY.value, spacing, slice_widths),
+        *(flag for flag in coverage if not (has_gap and flag == Flag.SLICE_GAP)),
         *([Flag.AT_CROP_EDGE] if segmentation.touches_crop_edge else []),
         *curve_flags(curve),
-        *value_flags(values),
+        *value_flags(values, others),
+        *(f"{Flag.NOT_FOUND}: {each.title}" for each in structures if not found[each]),
     ]
-    values = {key: round(float(value), 2) for key, value in values.items()} | (vars(cycle) if cycle else {})
-    return Measurement(name, **values, flags=tuple(flags)), curve
+    return Measurement(name, **values, flags=tuple(flags), others=others, series=image.series()), curve
+
+
+def _further(structures: Sequence[Structure]) -> list[Structure]:
+    """All but the left ventricle's two, whose columns are the leading ones."""
+    return [each for each in structures if each not in (CAVITY, MYOCARDIUM)]
+
+
+def _columns(structure: Structure) -> dict[str, str]:
+    return {quantity: f"{structure.name}_{quantity}" for quantity in _QUANTITIES[structure.clean_up]}
+
+
+def _quantities(structure: Structure, curve: np.ndarray, cycle: Cycle | None) -> dict[str, float]:
+    """At the left ventricle's ED and ES. Nothing, if the structure is absent where it is to be measured."""
+    at_ed = curve[cycle.ed_frame if cycle else 0]
+    if not at_ed:
+        return {}
+    if structure.clean_up == "wall":
+        values = {"mass_g": at_ed * MYOCARDIUM_G_PER_ML}
+    elif structure.clean_up == "chamber" and cycle:
+        if not (at_es := curve[cycle.es_frame]):
+            return {}
+        values = {"edv_ml": at_ed, "esv_ml": at_es, "ef_percent": ejection_fraction(at_ed, at_es)}
+    else:
+        values = {"ml": at_ed}
+    return {quantity: round(float(value), 2) for quantity, value in values.items()}

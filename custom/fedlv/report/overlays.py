@@ -1,30 +1,46 @@
-"""Slices with their contours: cavity in red, myocardium in green."""
+"""Every slice of a stack, numbered from 1, with each structure's contour in its colour."""
 
-from collections.abc import Mapping
+import math
+import textwrap
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from skimage.measure import find_contours
 
-from fedlv.anatomy import CAVITY
-from fedlv.data.images.volume import Spacing
+from fedlv.anatomy import CAVITY, STRUCTURES, structures_named
+from fedlv.data.images.volume import TOWARDS_APEX, Spacing
 from fedlv.report.figures import png
 
-_MAX_SLICES = 12
 _MARGIN_MM = 25
-Strip = tuple[np.ndarray, np.ndarray | None]  # a stack of slices, and its mask if it has one
+_WIDTH_INCHES = 12
+_TITLE_CHARACTERS = 150
+_MAX_TILE_PIXELS = 512
+Strip = tuple[np.ndarray, np.ndarray | None]  # a (slices, rows, columns) stack, and its mask if it has one
 
 
-def around_mask(image: np.ndarray, mask: np.ndarray, extent: np.ndarray, spacing: Spacing) -> Strip:
-    """Cut a stack down to the surroundings of whatever `extent`, (..., rows, columns), holds."""
-    if not extent.any():
-        return image, mask
-    rows, columns = (
-        slice(max(0, filled.min() - round(_MARGIN_MM / size)), filled.max() + round(_MARGIN_MM / size))
-        for filled, size in zip(np.nonzero(extent)[-2:], spacing[1:], strict=True)
-    )
-    return image[:, rows, columns], mask[:, rows, columns]
+def around_mask(
+    image: np.ndarray,
+    mask: np.ndarray,
+    extent: np.ndarray,
+    spacing: Spacing,
+    affine: np.ndarray | None = None,
+) -> Strip:
+    """Cut a stack down to the surroundings of whatever `extent`, (..., rows, columns), holds.
+
+    Given the image's `affine`, the stack is seen from the apex, even if it was stored mirrored.
+    """
+    if (covered := extent.any(axis=tuple(range(extent.ndim - 2)))).any():
+        rows, columns = (
+            slice(max(0, filled.min() - round(_MARGIN_MM / size)), filled.max() + round(_MARGIN_MM / size))
+            for filled, size in zip(np.nonzero(covered), spacing[1:], strict=True)
+        )
+        image, mask = image[:, rows, columns], mask[:, rows, columns]
+    if affine is not None and np.cross(affine[:3, 1], affine[:3, 2]) @ TOWARDS_APEX > 0:
+        return image[..., ::-1], mask[..., ::-1]
+    return image, mask
 
 
 def overlay_sheet(
@@ -33,42 +49,64 @@ def overlay_sheet(
     *,
     curve: np.ndarray | None = None,
     marks: Mapping[str, int] | None = None,
+    per_row: int = 7,
 ) -> bytes:
-    """One row of slices for each strip and, for a cine, the volume `curve` with its `marks`."""
-    heights = [1.35] * len(strips) + ([] if curve is None else [2.4])
-    figure = Figure(figsize=(12, sum(heights) + 0.45), dpi=110, layout="constrained")
-    figure.suptitle(title, fontsize=10, x=0.01, ha="left", parse_math=False)
+    """A PNG with a panel for each strip and, for a cine, the cavity's volume `curve` with its `marks`.
+
+    As in a DICOM viewer, a volume's first in-plane axis runs to the right and its second downwards.
+    """
+    mosaics = {name: _Mosaic(*strip, per_row) for name, strip in strips.items()}
+    heights = [_WIDTH_INCHES * min(mosaic.height_to_width, 8) for mosaic in mosaics.values()]
+    heights += [] if curve is None else [2.4]
+    lines = textwrap.wrap(title, _TITLE_CHARACTERS, max_lines=6)
+    figure = Figure(figsize=(_WIDTH_INCHES, sum(heights) + 0.2 * len(lines) + 0.3), dpi=110)
+    figure.set_layout_engine("constrained")
+    figure.suptitle("\n".join(lines), fontsize=10, x=0.01, ha="left", parse_math=False)
     panels = figure.subplots(len(heights), 1, squeeze=False, height_ratios=heights)[:, 0]
-    for panel, (name, strip) in zip(panels, strips.items(), strict=False):
-        _draw_strip(panel, name, *strip)
+    for panel, (name, mosaic) in zip(panels, mosaics.items(), strict=False):
+        mosaic.draw(panel)
+        panel.set_ylabel(name, fontsize=9, parse_math=False)
     if curve is not None:
-        panel = panels[-1]
-        panel.plot(curve, marker=".")
-        panel.set(xlabel="frame", ylabel="cavity, ml", xticks=range(0, len(curve), 1 + len(curve) // 30))
-        panel.margins(y=0.2)
-        for name, frame in (marks or {}).items():
-            panel.annotate(
-                name, (frame, curve[frame]), xytext=(0, 6), textcoords="offset points", ha="center"
-            )
+        _draw_curve(panels[-1], curve, marks or {})
     return png(figure)
 
 
-def _draw_strip(panel: Axes, name: str, image: np.ndarray, mask: np.ndarray | None) -> None:
-    shown = np.unique(np.linspace(0, len(image) - 1, _MAX_SLICES).round().astype(int))
-    panel.imshow(
-        np.hstack(list(image[shown])), cmap="gray", vmin=image.min(), vmax=np.percentile(image, 99.5)
-    )
-    if mask is not None:
-        row = np.hstack(list(mask[shown]))
-        for region, colour in ((row > 0, "#35d07f"), (row == CAVITY.value, "#ff4d4d")):
-            for outline in find_contours(np.pad(region, 1), 0.5):
-                panel.plot(
-                    outline[:, 1] - 1,
-                    outline[:, 0] - 1,
-                    color=colour,
-                    linewidth=0.9,
-                    scalex=False,
-                    scaley=False,
-                )
-    panel.set(xticks=[], yticks=[], anchor="W")
-    panel.set_ylabel(name, fontsize=9, parse_math=False)
+class _Mosaic:
+    """A stack's slices as tiles, row after row."""
+
+    def __init__(self, image: np.ndarray, mask: np.ndarray | None, per_row: int) -> None:
+        stride = math.ceil(max(image.shape[1:]) / _MAX_TILE_PIXELS)
+        self._image = image[:, ::stride, ::stride].swapaxes(1, 2)
+        self._mask = None if mask is None else mask[:, ::stride, ::stride].swapaxes(1, 2)
+        count, height, width = self._image.shape
+        per_row = max(per_row, math.isqrt(count))
+        self._corners = [(index % per_row * width, index // per_row * height) for index in range(count)]
+        self._shape = (math.ceil(count / per_row) * height, per_row * width)
+        self.height_to_width = self._shape[0] / self._shape[1]
+
+    def draw(self, panel: Axes) -> None:
+        picture = np.full(self._shape, np.nan, np.float32)
+        for number, (tile, (left, top)) in enumerate(zip(self._image, self._corners, strict=True), 1):
+            picture[top : top + tile.shape[0], left : left + tile.shape[1]] = tile
+            shade = {"facecolor": "black", "alpha": 0.6, "linewidth": 0, "pad": 1}
+            panel.text(left + 1, top + 1, str(number), color="white", fontsize=9, va="top", bbox=shade)
+        darkest, brightest = np.percentile(self._image, [0.5, 99])
+        panel.imshow(picture, cmap="gray", vmin=darkest, vmax=brightest)
+        # The cavity comes last, so that its contour lies on top of the wall's inner one.
+        for structure in sorted(structures_named(STRUCTURES), key=lambda each: each is CAVITY):
+            outlines = list(self._outlines(structure.value))
+            panel.add_collection(LineCollection(outlines, colors=structure.colour, linewidths=1), False)
+        panel.set(xticks=[], yticks=[], anchor="W", frame_on=False)
+
+    def _outlines(self, value: int) -> Iterator[np.ndarray]:
+        for plane, corner in zip(() if self._mask is None else self._mask, self._corners, strict=False):
+            for outline in find_contours(np.pad(plane == value, 1), 0.5):
+                yield outline[:, ::-1] - 1 + corner
+
+
+def _draw_curve(panel: Axes, curve: np.ndarray, marks: Mapping[str, int]) -> None:
+    panel.plot(curve, marker=".", color=CAVITY.colour)
+    panel.set(xlabel="frame", ylabel="cavity, ml", xticks=range(0, len(curve), 1 + len(curve) // 30))
+    panel.margins(y=0.2)
+    for name, frame in marks.items():
+        panel.annotate(name, (frame, curve[frame]), xytext=(0, 6), textcoords="offset points", ha="center")

@@ -1,63 +1,108 @@
-"""A cine DICOM export as one volume."""
+"""A cine DICOM export as one volume, assembled from what the scanner did and not from equal headers."""
 
 import warnings
-from functools import lru_cache
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-from pydicom import dcmread
 
-from fedlv.data.images.dicom_images import find_images
-from fedlv.data.images.dicom_stacks import Stack, depth, short_axis_cine
+from fedlv.data.images.dicom_beats import common_beat
+from fedlv.data.images.dicom_files import read_frames
+from fedlv.data.images.dicom_grid import SliceGrid, slice_grid
+from fedlv.data.images.dicom_images import DicomImage, Export, read_export
+from fedlv.data.images.dicom_stacks import Stack, series_of, short_axis_stack
+from fedlv.data.images.dicom_takes import Take, find_takes
 from fedlv.data.images.grid import NiftiGrid
 from fedlv.data.images.image import Image
-from fedlv.data.images.volume import Volume, check_size, check_spacing, without_non_finite
+from fedlv.data.images.notes import Concern, Note, listed
+from fedlv.data.images.planes import resample_plane
+from fedlv.data.images.volume import Volume, check_spacing, check_volume_size, without_non_finite
 from fedlv.errors import UserError
 
 
 def read_cine(source: Path) -> Image:
     """The short-axis cine in a folder or a multi-frame file."""
     with warnings.catch_warnings(action="ignore"):  # anonymisers leave many invalid values
-        stack = short_axis_cine(find_images(source))
-    first = stack[0][0]
-    shape = (len(stack[0]), len(stack), *first.shape[::-1])
-    check_size(shape)
-    # Positions give the spacing; SliceThickness leaves out the gap between slices.
-    steps = np.diff([depth(cine, first.normal) for cine in stack])
-    usual = float(np.quantile(steps, 0.5, method="lower"))
-    spacing = (usual, first.pixel_spacing[1], first.pixel_spacing[0])
-    check_spacing(spacing, shape[1:])
-    affine = np.eye(4)
-    affine[:3] = np.column_stack(
-        [first.normal * usual, *(first.orientation.T * spacing[1:]).T, first.position]
-    )
-    grid = NiftiGrid.of(affine[:, [1, 2, 0, 3]], (*shape[2:], shape[1], shape[0]), slice_axis=2)
-    volume = Volume(without_non_finite(_read_pixels(stack, shape)), spacing)
-    return Image(volume, affine, grid, sources=[list(cine) for cine in stack])
+        export = read_export(source)
+        damage = _damage(export, source)
+        try:
+            return _assemble(export.images, damage)
+        except UserError as error:
+            raise UserError(" ".join([str(error), *(f"Damaged: {note.cause}." for note in damage)])) from None
 
 
-def _read_pixels(stack: Stack, shape: tuple[int, ...]) -> np.ndarray:
-    decode = lru_cache(maxsize=1)(_decode)
+def _assemble(images: list[DicomImage], notes: Sequence[Note]) -> Image:
+    stack, left_out = short_axis_stack(find_takes(images))
+    grid = slice_grid(stack.takes)
+    cines, timing = common_beat([take for take in grid.slices if take])
+    frames, remaining = len(cines[0]), iter(cines)
+    sources: list[list[DicomImage | None]] = [
+        [*next(remaining)] if take else [None] * frames for take in grid.slices
+    ]
+    shape = (len(sources), *grid.reference.shape[::-1])
+    spacing = (float(np.linalg.norm(grid.affine[:, 0])), *grid.reference.pixel_spacing[::-1])
+    check_volume_size(frames, shape)
+    check_spacing(spacing, shape)
+    volume = Volume(without_non_finite(_read_voxels(sources, grid, (frames, *shape))), spacing)
+    notes = [*notes, *timing, *grid.notes, *_retakes(stack)]
+    if left_out:
+        cause = f"{len(left_out)} slices of {series_of(left_out)} differ in tilt, sequence or frames"
+        notes.append(Note(Concern.LEFT_OUT, cause))
+    stored = NiftiGrid.of(grid.affine[:, [1, 2, 0, 3]], (*shape[1:], shape[0], frames), slice_axis=2)
+    return Image(volume, grid.affine, stored, tuple(notes), sources)
+
+
+def _read_voxels(sources: list[list[DicomImage | None]], grid: SliceGrid, shape: Sequence[int]) -> np.ndarray:
     voxels = np.empty(shape, np.float32)
-    places = [(image, frame, number) for number, cine in enumerate(stack) for frame, image in enumerate(cine)]
-    for image, frame, number in sorted(places, key=lambda place: place[0].path):
-        check_size((int(image.header.get("NumberOfFrames") or 1), *image.shape))
-        pixels = (
-            decode(image.path).reshape(-1, *image.shape)[image.frame or 0].T * image.rescale[0]
-            + image.rescale[1]
-        )
-        voxels[frame, number] = (
-            -pixels if image.header.get("PhotometricInterpretation") == "MONOCHROME1" else pixels
-        )
+    by_file = defaultdict(list)
+    for index, images in enumerate(sources):
+        for frame, image in enumerate(images):
+            if image:
+                by_file[image.path].append((image, frame, index))
+    for path, places in by_file.items():
+        decoded = read_frames(path, [image.frame or 0 for image, *_ in places])
+        for (image, frame, index), stored in zip(places, decoded, strict=True):
+            pixels = stored.T.astype(np.float32) * image.rescale[0] + image.rescale[1]
+            if image.header.get("PhotometricInterpretation") == "MONOCHROME1":
+                pixels = -pixels
+            # The grid's plane is moved to the image's own depth, or a slight tilt would shift the image.
+            plane = grid.affine[:3, 1:] + np.outer(grid.affine[:3, 0], [0, 0, index])
+            voxels[frame, index] = resample_plane(pixels, image.plane, plane, shape[2:], order=3)
+    acquired = [index for index, take in enumerate(grid.slices) if take]
+    for below, above in pairwise(acquired):
+        for index in range(below + 1, above):
+            share = (index - below) / (above - below)
+            voxels[:, index] = (1 - share) * voxels[:, below] + share * voxels[:, above]
     return voxels
 
 
-def _decode(path: Path) -> np.ndarray:
+def _damage(export: Export, source: Path) -> list[Note]:
+    """Nothing tells which series a damaged file was of, so any is reported."""
+    names = defaultdict(list)
+    for path, reason in sorted(export.damaged.items()):
+        names[reason].append(path.relative_to(source) if source.is_dir() else path.name)
+    return [Note(Concern.DAMAGED_FILES, f"{listed(each)} ({reason})") for reason, each in names.items()]
+
+
+def _retakes(stack: Stack) -> list[Note]:
+    """Copies and uncorrected twins hold nothing that was not measured, and need no word."""
+    pairs = [
+        (earlier, kept)
+        for earlier, kept in stack.replaced.items()
+        if earlier.first.kind.distorted == kept.first.kind.distorted and not _is_copy(earlier, kept)
+    ]
+    if not pairs:
+        return []
+    dropped, kept = (series_of(takes) for takes in zip(*pairs, strict=True))
+    count = len({pair[1] for pair in pairs})
+    return [Note(Concern.RETAKEN, f"{kept} was measured in place of {dropped} on {count} of the slices")]
+
+
+def _is_copy(one: Take, other: Take) -> bool:
+    images = [take.images[len(take.images) // 2] for take in (one, other)]
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return dcmread(path).pixel_array
-    except Exception as error:  # each decoder has its own errors
-        cause = str(error).partition("\n")[0]
-        raise UserError(
-            f"the pixels of {path.name} cannot be decoded ({cause}). Export the series again."
-        ) from None
+        return np.array_equal(*(next(read_frames(image.path, [image.frame or 0])) for image in images))
+    except UserError:
+        return False

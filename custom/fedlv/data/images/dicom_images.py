@@ -1,126 +1,156 @@
 """The MR images in a DICOM export, one record each, whether a file holds one or many."""
 
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydicom import Dataset, dcmread
+from pydicom import Dataset
 
 from fedlv.data.folder import walk_files
+from fedlv.data.images.dicom_files import is_dicom, read_header
+from fedlv.data.images.dicom_kinds import Kind
+from fedlv.data.images.dicom_tags import TAGS, Elements
+from fedlv.data.images.volume import MAX_PLANES
 from fedlv.errors import UserError
 
 MAX_FILES = 50_000
-_MAX_FRAMES_IN_A_FILE = 10_000
-_NOT_MAGNITUDE = {"P", "PHASE", "PHASE MAP", "VELOCITY", "VELOCITY MAP"}
+MAX_IMAGES = 100_000
+_BEAT_RANGE_MS = (250, 2500)
 
 
 @dataclass(frozen=True, eq=False)
 class DicomImage:
-    """Vectors are in DICOM's patient coordinates, in mm."""
+    """Vectors are in DICOM's patient coordinates, in mm. `header` has the elements of dicom_tags.py only."""
 
     path: Path
     header: Dataset
     frame: int | None  # from 0, in a multi-frame file
+    uid: str
+    instance_number: int
+    series: str
+    series_number: int
+    study: tuple[str, ...]  # patient and date; some anonymisers give every series a study UID of its own
     position: np.ndarray
     orientation: np.ndarray  # (2, 3): along a row, then down a column
     pixel_spacing: tuple[float, float]  # between rows, between columns
     shape: tuple[int, int]
-    moment: tuple[float, ...]  # ranks the images of one slice in time
+    thickness: float
     rescale: tuple[float, float]
-    series: str
-    series_number: int
-    study: tuple[str, str]  # patient and date; some anonymisers give every series a study UID of its own
+    kind: Kind
+    acquired: str  # date and time, which sort as text
+    trigger_ms: float | None
+    temporal_position: int
+    beat_ms: float | None
+    frames_in_a_beat: int
 
-    @property
-    def uid(self) -> str:
-        """The file's SOP instance UID."""
-        return str(self.header.SOPInstanceUID)
+    @cached_property
+    def plane(self) -> np.ndarray:
+        """The plane, as planes.py defines one, of the transposed pixel array."""
+        return np.column_stack([*(self.orientation.T * self.pixel_spacing[::-1]).T, self.position])
 
-    @property
-    def instance_number(self) -> int:
-        """The file's InstanceNumber, or 0."""
-        return int(self.header.get("InstanceNumber") or 0)
+    @cached_property
+    def centre(self) -> np.ndarray:
+        """The middle of the field of view."""
+        return self.plane @ [(self.shape[1] - 1) / 2, (self.shape[0] - 1) / 2, 1]
 
-    @property
+    @cached_property
     def normal(self) -> np.ndarray:
+        """The unit vector that points away from someone who looks at the image."""
         normal = np.cross(*self.orientation)
         return normal / np.linalg.norm(normal)
 
 
-def find_images(source: Path) -> list[DicomImage]:
-    """Read the headers in a folder, or of one file. Whatever is not a positioned MR image is passed over."""
-    found: dict[tuple[Any, ...], DicomImage] = {}
+@dataclass
+class Export:
+    """A folder's positioned MR `images`, and the files that should have been some, with what is wrong."""
+
+    images: list[DicomImage] = field(default_factory=list)
+    damaged: dict[Path, str] = field(default_factory=dict)
+
+
+def read_export(source: Path) -> Export:
+    """Read the headers in a folder, or of one file. Reports, SEG and other clutter are passed over."""
+    export, others = Export(), []
+    parsed: dict[Any, Any] = {}
     for count, path in enumerate(walk_files(source) if source.is_dir() else [source]):
-        if count >= MAX_FILES:
-            raise UserError(f"holds more than the limit of {MAX_FILES:,} files. Give one study's folder.")
-        if not path.is_file():
-            continue
-        try:
-            images = list(_images_in(path))
-        except PermissionError:
-            raise
-        except Exception:  # pydicom fails in many ways on a stray file; a lost cine image is noticed later
-            continue
-        for image in images:
-            # An export can hold the same image twice.
-            found.setdefault(
-                (image.series, image.header.SOPInstanceUID, *image.position, *image.moment), image
+        if count >= MAX_FILES or len(export.images) > MAX_IMAGES:
+            raise UserError(
+                f"holds more than the limit of {MAX_FILES:,} files or {MAX_IMAGES:,} images. "
+                "Give one study's folder."
             )
-    return list(found.values())
+        try:
+            if path.is_file() and is_dicom(path):
+                export.images += list(_images_in(path, parsed))
+            else:
+                others.append(path)
+        except PermissionError:
+            raise UserError(f"{path.name} may not be read. Check its permissions.") from None
+        except Exception as error:  # pydicom fails in many ways
+            export.damaged[path] = str(error) if isinstance(error, UserError) else "not readable"
+    patterns = {_name_pattern(image.path) for image in export.images}
+    for path in others:
+        if path.suffix.lower() in (".dcm", ".ima", ".dicom") or _name_pattern(path) in patterns:
+            export.damaged[path] = "empty or not DICOM"
+    return export
 
 
-def _images_in(path: Path) -> Iterator[DicomImage]:
-    header = dcmread(path, stop_before_pixels=True)
-    if header.get("Modality") != "MR" or header.get("SamplesPerPixel") != 1 or "SOPInstanceUID" not in header:
+def _name_pattern(path: Path) -> str:
+    """The same for the names that one export gives its images, which count in decimal or hexadecimal."""
+    return re.sub(r"[0-9A-Fa-f]*\d[0-9A-Fa-f]*", "0", path.name)
+
+
+def _images_in(path: Path, parsed: dict[Any, Any]) -> Iterator[DicomImage]:
+    header = read_header(path, list(TAGS.values()))
+    if header is None or header.get("SamplesPerPixel", 1) != 1:
         return
     count = int(header.get("NumberOfFrames") or 1)
-    per_frame = header.get("PerFrameFunctionalGroupsSequence") or [Dataset()]
-    shared = header.get("SharedFunctionalGroupsSequence") or [Dataset()]
-    if count > min(len(per_frame), _MAX_FRAMES_IN_A_FILE):
-        return
+    if count > MAX_PLANES:
+        raise UserError(f"past the limit of {MAX_PLANES:,} frames")
+    per_frame = header.get("PerFrameFunctionalGroupsSequence") or [Dataset()] * count
+    shared = header.get("SharedFunctionalGroupsSequence") or []
     for frame in range(count):
-        if image := _describe(path, header, frame if count > 1 else None, [per_frame[frame], shared[0]]):
-            yield image
+        elements = Elements(header, [per_frame[frame], *shared], parsed)
+        if all(
+            elements.get(name) for name in ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing")
+        ):
+            yield _describe(path, header, frame if count > 1 else None, elements)
+        elif elements.get("TriggerTime") is not None and not Kind.of(elements).derived:
+            raise UserError("without a position, orientation or pixel spacing")
 
 
-def _describe(path: Path, header: Dataset, frame: int | None, groups: list[Dataset]) -> DicomImage | None:
-    def value(sequence: str, keyword: str, classic: str | None = None) -> Any:
-        """An enhanced file keeps in a functional group what a classic one keeps at the top."""
-        for group in groups:
-            if group.get(sequence) and keyword in group.get(sequence)[0]:
-                return group.get(sequence)[0].get(keyword)
-        return header.get(classic or keyword)
-
-    kind = value("MRImageFrameTypeSequence", "FrameType", "ImageType") or ()
-    if _NOT_MAGNITUDE & {*kind, value("MRImageFrameTypeSequence", "ComplexImageComponent")}:
-        return None
-    between_rows, between_columns = map(float, value("PixelMeasuresSequence", "PixelSpacing"))
-    orientation = np.array(value("PlaneOrientationSequence", "ImageOrientationPatient"), float).reshape(2, 3)
-    position = np.array(value("PlanePositionSequence", "ImagePositionPatient"), float).reshape(3)
-    if not (np.isfinite(position).all() and np.linalg.norm(np.cross(*orientation)) > 0.5):
-        return None
-    moment = (
-        value("CardiacSynchronizationSequence", "NominalCardiacTriggerDelayTime", "TriggerTime"),
-        value("FrameContentSequence", "TemporalPositionIndex", "TemporalPositionIdentifier"),
-        header.get("InstanceNumber"),
-        frame,
-    )
-    slope, intercept = (
-        value("PixelValueTransformationSequence", f"Rescale{name}") for name in ("Slope", "Intercept")
-    )
+def _describe(path: Path, header: Dataset, frame: int | None, elements: Elements) -> DicomImage:
+    get, text, number = elements.get, elements.text, elements.number
+    between_rows, between_columns = map(float, get("PixelSpacing"))
+    orientation = np.array(get("ImageOrientationPatient"), float).reshape(2, 3)
+    position = np.array(get("ImagePositionPatient"), float).reshape(3)
+    if not (np.isfinite(position).all() and np.allclose(orientation @ orientation.T, np.eye(2), atol=0.05)):
+        raise UserError("with an impossible position or orientation")
+    beat = number("RRIntervalTimeNominal", "NominalInterval", "CardiacRRIntervalSpecified")
+    beat = beat or 60_000 / (number("HeartRate") or 1)
     return DicomImage(
         path,
         header,
         frame,
-        position,
-        orientation,
-        (between_rows, between_columns),
-        shape=(int(header.Rows), int(header.Columns)),
-        moment=tuple(float(part or 0) for part in moment),
-        rescale=(float(slope or 1), float(intercept or 0)),
-        series=str(header.get("SeriesInstanceUID", "")),
-        study=(str(header.get("PatientID", "")), str(header.get("StudyDate", ""))),
-        series_number=int(header.get("SeriesNumber") or 0),
+        uid=text("SOPInstanceUID"),
+        instance_number=int(number("InstanceNumber") or 0),
+        series=text("SeriesInstanceUID"),
+        series_number=int(number("SeriesNumber") or 0),
+        study=(text("PatientID"), text("PatientName"), text("StudyDate")),
+        position=position,
+        orientation=orientation,
+        pixel_spacing=(between_rows, between_columns),
+        shape=(int(get("Rows")), int(get("Columns"))),
+        thickness=number("SliceThickness") or 0,
+        rescale=(number("RescaleSlope") or 1, number("RescaleIntercept") or 0),
+        kind=Kind.of(elements),
+        acquired=(text("AcquisitionTime") and text("AcquisitionDate") + text("AcquisitionTime"))
+        or text("FrameAcquisitionDateTime", "AcquisitionDateTime"),
+        trigger_ms=number("NominalCardiacTriggerDelayTime", "TriggerTime"),
+        temporal_position=int(number("TemporalPositionIndex", "TemporalPositionIdentifier") or 0),
+        beat_ms=beat if _BEAT_RANGE_MS[0] <= beat <= _BEAT_RANGE_MS[1] else None,
+        frames_in_a_beat=int(number("CardiacNumberOfImages") or 0),
     )

@@ -1,119 +1,157 @@
-"""Picking the short-axis cine out of a study's images. Geometry decides, within tolerances."""
+"""Picking the short-axis stack out of a study's takes: which direction, which sequence, and which retake."""
 
-from collections.abc import Callable, Iterable
-from statistics import mode
-from typing import TypeVar
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from fedlv.data.images.dicom_images import DicomImage
+from fedlv.data.images.dicom_beats import Beat, usual_beat
+from fedlv.data.images.dicom_takes import Take
+from fedlv.data.images.notes import Concern, listed
+from fedlv.data.images.volume import TOWARDS_APEX
 from fedlv.errors import UserError
 
-Slice = list[DicomImage]  # one position, in time order
-Stack = list[Slice]
-T = TypeVar("T")
-
 MIN_SLICES = 3
-_SAME_POSITION_MM = 0.5
-_SAME_DIRECTION = 0.01
-# The ventricle's long axis points left, forward and down; short-axis slices face along it.
-_USUAL_LONG_AXIS = np.array([0.67, -0.62, -0.41])
+_PARALLEL, _NEARLY_PARALLEL = np.cos(np.radians([3, 20]))
 _SHORT_AXIS_COSINE = 0.72
+_SAME_SLICE = 0.4  # of its thickness
+_SAME_SLICE_MM = 0.5
 
 
-def short_axis_cine(images: list[DicomImage]) -> Stack:
-    """The cine stack that faces the usual way or, failing that, any; of several, the one with most slices."""
+@dataclass(frozen=True)
+class Stack:
+    """Parallel cine `takes` of one sequence, one for each slice, and the takes that they `replaced`."""
+
+    takes: list[Take]
+    replaced: dict[Take, Take]  # the take that gave way, and the one kept
+
+    @property
+    def faces_the_apex(self) -> bool:
+        """Whether its slices are short-axis ones in a heart that lies as most do."""
+        return _faces_the_apex(self.takes[0])
+
+
+def short_axis_stack(takes: Sequence[Take]) -> tuple[Stack, list[Take]]:
+    """The likeliest stack, and the takes outside it that might have belonged in it."""
+    cines = [take for take in takes if not take.no_cine]
     stacks = [
-        stack for group in _cluster(images, _same_geometry) if len(stack := _stack_of(group)) >= MIN_SLICES
+        stack
+        for group in _cluster(cines, _belong_together)
+        if len((stack := _stack_of(group)).takes) >= MIN_SLICES
     ]
     if not stacks:
-        raise UserError(
-            f"no short-axis cine among {len(images)} MR images: "
-            f"that takes at least {MIN_SLICES} parallel slices "
-            "with several frames each. Export the whole cine series."
-        )
-    if len({stack[0][0].study for stack in stacks}) > 1:
-        raise UserError("holds cines of more than one patient or study date. Give each study its own folder.")
-    *others, best = sorted(stacks, key=_merit)
-    if others and _merit(others[-1]) == _merit(best):
-        raise _ambiguous(others[-1], best)
-    frames = mode(map(len, best))
-    for number, cine in enumerate(best, 1):
-        if len(cine) != frames:
-            raise UserError(
-                f"slice {number} of {len(best)} has {len(cine)} frames, and most have {frames}: "
-                "a file is missing, damaged or repeated. Export the series again."
-            )
-        if len({image.moment for image in cine}) < frames:
-            raise UserError(
-                "the frames have no trigger times or instance numbers to order them by. Export them again."
-            )
-    return best
+        raise _no_stack(takes)
+    best = max(stacks, key=_preference)
+    if len({stack.takes[0].first.study for stack in stacks}) > 1 or _repeats_another_study(best):
+        raise UserError("holds cines of more than one patient or study. Give each study its own folder.")
+    rivals = {take for stack in stacks if stack.faces_the_apex for take in stack.takes}
+    used = {*best.takes, *best.replaced}
+    return best, [take for take in takes if take not in used and _might_belong(take, best, take in rivals)]
 
 
-def depth(cine: Slice, normal: np.ndarray) -> float:
-    return float(cine[0].position @ normal)
+def series_of(takes: Iterable[Take]) -> str:
+    """Their series by number, for a message."""
+    return "series " + listed(sorted({take.first.series_number for take in takes}))
 
 
-def _merit(stack: Stack) -> tuple[bool, int]:
-    return bool(abs(stack[0][0].normal @ _USUAL_LONG_AXIS) > _SHORT_AXIS_COSINE), len(stack)
-
-
-def _ambiguous(one: Stack, other: Stack) -> UserError:
-    numbers = sorted(stack[0][0].series_number for stack in (one, other))
-    return UserError(
-        "series {} and {} could each be the short-axis cine. Keep one in the folder.".format(*numbers)
-    )
-
-
-def _cluster(items: Iterable[T], alike: Callable[[T, T], bool]) -> list[list[T]]:
-    clusters: list[list[T]] = []
-    for item in items:
-        home = next((cluster for cluster in clusters if alike(cluster[0], item)), None)
+def _cluster(takes: Iterable[Take], alike: Callable[[Take, Take], bool]) -> list[list[Take]]:
+    clusters: list[list[Take]] = []
+    for take in takes:
+        home = next((cluster for cluster in clusters if alike(cluster[0], take)), None)
         if home is None:
-            clusters.append([item])
+            clusters.append([take])
         else:
-            home.append(item)
+            home.append(take)
     return clusters
 
 
-def _same_geometry(one: DicomImage, other: DicomImage) -> bool:
-    return bool(
-        one.shape == other.shape
-        and np.abs(one.orientation - other.orientation).max() < _SAME_DIRECTION
-        and np.allclose(one.pixel_spacing, other.pixel_spacing, rtol=1e-3)
-        and one.study == other.study
+def _alignment(one: Take, other: Take) -> float:
+    return abs(float(one.first.normal @ other.first.normal))
+
+
+def _faces_the_apex(take: Take) -> bool:
+    return bool(abs(take.first.normal @ TOWARDS_APEX) > _SHORT_AXIS_COSINE)
+
+
+def _belong_together(one: Take, other: Take) -> bool:
+    first, second = one.first, other.first
+    return (
+        _alignment(one, other) > _PARALLEL
+        and first.kind.same_sequence(second.kind)
+        and (first.study, first.kind.derived) == (second.study, second.kind.derived)
     )
 
 
-def _stack_of(parallel: list[DicomImage]) -> Stack:
-    """Join parallel series into one stack. A slice that was acquired again replaces the earlier one."""
-    normal = parallel[0].normal
+def _same_slice(one: Take, other: Take) -> bool:
+    """Slices of one series may overlap by design; a retake lies where the earlier one did, or almost."""
+    first, second = one.first, other.first
+    overlap = 0 if first.series == second.series else _SAME_SLICE * min(first.thickness, second.thickness)
+    return bool(abs((first.centre - second.centre) @ first.normal) < max(_SAME_SLICE_MM, overlap))
 
-    def same_place(one: DicomImage, other: DicomImage) -> bool:
-        return bool(abs((one.position - other.position) @ normal) < _SAME_POSITION_MM)
 
-    every_series = [
-        [sorted(cine, key=lambda image: image.moment) for cine in _cluster(series, same_place)]
-        for series in _cluster(parallel, lambda one, other: one.series == other.series)
-    ]
-    cines = [series for series in every_series if max(map(len, series)) > 1]
-    if not cines:
-        return []
-    longest = max(cines, key=lambda series: (len(series), len(series[0])))
-    is_whole = len(longest) >= MIN_SLICES
-    frames = mode(map(len, longest if is_whole else [cine for series in cines for cine in series]))
-    stack = list(longest) if is_whole else []
-    covered = [depth(cine, normal) for cine in stack]
-    for series in sorted(cines, key=lambda series: (len(series[0]) != frames, -series[0][0].series_number)):
-        if is_whole and (series is longest or mode(map(len, series)) != frames):
-            continue
-        within = [is_whole and min(covered) - 1 < depth(cine, normal) < max(covered) + 1 for cine in series]
-        if all(within) and len(series) == len(longest):
-            raise _ambiguous(longest, series)
-        stack += [
-            cine
-            for cine, overlaps in zip(series, within, strict=True)
-            if not overlaps and not any(same_place(cine[0], taken[0]) for taken in stack)
-        ]
-    return sorted(stack, key=lambda cine: depth(cine, normal))
+def _stack_of(parallel: list[Take]) -> Stack:
+    """Of a slice's takes, keep the latest among those that are corrected for distortion and whole."""
+    all_dated = all(take.first.acquired for take in parallel)
+    usual = usual_beat(parallel)
+
+    def rank(take: Take) -> tuple[object, ...]:
+        flaw, first = Beat.of(take, usual).flaw(), take.first
+        is_whole = not flaw or flaw[0] == Concern.MISSING_FRAMES
+        time = first.acquired if all_dated else ""
+        return (
+            is_whole,
+            take.times is not None,
+            not first.kind.distorted,
+            time,
+            first.series_number,
+            first.instance_number,
+        )
+
+    slices = _cluster(sorted(parallel, key=rank, reverse=True), _same_slice)
+    return Stack([kept for kept, *_ in slices], {take: kept for kept, *others in slices for take in others})
+
+
+def _preference(stack: Stack) -> tuple[object, ...]:
+    first = stack.takes[0].first
+    return (
+        stack.faces_the_apex,
+        not first.kind.named_otherwise,
+        stack.takes[0].times is not None,
+        # An original beats its derived twin, but a few original slices do not beat a whole derived stack.
+        len(stack.takes) / (2.5 if first.kind.derived else 1),
+        first.kind.flip_angle or 0,  # a cine's is high, and that of flow or tagging low
+        max(take.first.series_number for take in stack.takes),
+    )
+
+
+def _repeats_another_study(stack: Stack) -> bool:
+    """Two studies whose names and dates an anonymiser made alike still differ in their UIDs."""
+    repeats: dict[tuple[str, str], int] = defaultdict(int)
+    for pair in stack.replaced.items():
+        one, other = (str(take.first.header.get("StudyInstanceUID")) for take in pair)
+        repeats[one, other] += one != other and pair[0].first.kind == pair[1].first.kind
+    return max(repeats.values(), default=0) >= MIN_SLICES
+
+
+def _might_belong(take: Take, stack: Stack, is_rival: bool) -> bool:
+    kind, reference = take.first.kind, stack.takes[0]
+    if kind.no_cine or (kind.named_otherwise and not reference.first.kind.named_otherwise):
+        return False
+    if _alignment(take, reference) < _NEARLY_PARALLEL:
+        return not take.no_cine and _faces_the_apex(take) and (is_rival or not stack.faces_the_apex)
+    is_covered = any(_same_slice(take, kept) for kept in stack.takes)
+    if take.no_cine:  # what is left of a slice that lost its other frames, or their times
+        return not is_covered and kind.same_sequence(reference.first.kind) and not kind.derived
+    return not (is_covered and kind.derived and not reference.first.kind.derived)
+
+
+def _no_stack(takes: Sequence[Take]) -> UserError:
+    reasons = defaultdict(list)
+    for take in takes:
+        reasons[take.no_cine or "too few parallel slices"].append(take)
+    found = "".join(f" {series_of(each).capitalize()}: {reason}." for reason, each in reasons.items())
+    return UserError(
+        f"no short-axis cine among {sum(len(take.images) for take in takes)} MR images: that takes at least "
+        f"{MIN_SLICES} parallel slices whose frames run through a heartbeat.{found} Export the whole cine series."
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -29,3 +30,16 @@ class Image:
     grid: NiftiGrid
     notes: tuple[Note, ...] = ()
     sources: list[list[DicomImage | None]] | None = None
+
+    def series(self) -> str:
+        """The DICOM series that it shows, by number and in the order of the slices: '5', or '7 + 8 + 9'."""
+        shown = (image for images in self.sources or () for image in images if image)
+        return " + ".join(dict.fromkeys(str(image.series_number) for image in shown))
+
+    def checksum(self) -> str:
+        """A SHA-256 of all that a result depends on, whatever the files are called or packed with."""
+        digest = hashlib.sha256(np.ascontiguousarray(self.volume.voxels).data)
+        uids = [image.uid for images in self.sources or () for image in images if image]
+        geometry = (self.volume.voxels.shape, (self.affine.round(3) + 0).tolist())
+        digest.update(ascii((geometry, uids, [str(note) for note in self.notes])).encode())
+        return digest.hexdigest()

@@ -1,5 +1,6 @@
 """NRRD and MetaImage files, read by SimpleITK."""
 
+import math
 import re
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from fedlv.data.images.grid import NiftiGrid, volume_axes
 from fedlv.data.images.image import Image
-from fedlv.data.images.volume import Volume, check_size, check_spacing, without_non_finite
+from fedlv.data.images.volume import Volume, check_size, check_spacing, check_volume_size, without_non_finite
 from fedlv.errors import UserError
 
 ITK_SUFFIX = re.compile(r"\.(nrrd|nhdr|mha|mhd)$", re.IGNORECASE)
@@ -16,6 +17,14 @@ ITK_SUFFIX = re.compile(r"\.(nrrd|nhdr|mha|mhd)$", re.IGNORECASE)
 def is_itk_file(path: Path) -> bool:
     """Whether the name is that of an NRRD or MetaImage file."""
     return bool(ITK_SUFFIX.search(path.name)) and not path.name.startswith("._")
+
+
+def _check_byte_skip(path: Path) -> None:
+    """To skip bytes in a compressed NRRD, ITK unpacks all of it, however little the header claims."""
+    with path.open("rb") as file:
+        header = re.split(rb"\n\r?\n", file.read(2**20).lower(), maxsplit=1)[0]
+    if re.search(rb"\nbyte ?skip: *-?[1-9]", header) and not re.search(rb"\nencoding: *raw", header):
+        raise UserError("its 'byte skip' leaves no limit on what it unpacks to. Save it again without one.")
 
 
 def read_itk(path: Path) -> Image:
@@ -34,7 +43,10 @@ def read_itk(path: Path) -> Image:
         zooms = np.array(reader.GetSpacing()[:3])
         axes = volume_axes(zooms, size)
         spacing = (float(zooms[axes[0]]), float(zooms[axes[1]]), float(zooms[axes[2]]))
-        check_spacing(spacing, [size[axis] for axis in axes])
+        shape = [size[axis] for axis in axes]
+        check_volume_size(math.prod((*size[3:], components)), shape)
+        check_spacing(spacing, shape)
+        _check_byte_skip(path)
         image = reader.Execute()
     except RuntimeError as error:
         cause = str(error).strip().rpartition("\n")[2]

@@ -10,15 +10,24 @@ from typing import Any
 
 import nibabel as nib
 import numpy as np
+from nibabel.arrayproxy import ArrayProxy
 from nibabel.filebasedimages import ImageFileError
 from nibabel.openers import ImageOpener
 from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
 
 from fedlv.data.images.grid import FLIP_LPS_RAS, NiftiGrid, volume_axes
-from fedlv.data.images.volume import Spacing, Volume, check_size, check_spacing, without_non_finite
+from fedlv.data.images.volume import (
+    Spacing,
+    Volume,
+    check_size,
+    check_spacing,
+    check_volume_size,
+    without_non_finite,
+)
 from fedlv.errors import UserError
 
+MAX_HEADER_BYTES = 64 * 2**20
 _SUFFIX = re.compile(r"\.nii(\.gz)?$", re.IGNORECASE)
 _MM_PER_UNIT_CODE = {1: 1000.0, 3: 0.001}  # metres and microns; anything else is taken as mm
 _GEOMETRY_FIELDS = (
@@ -32,10 +41,12 @@ logging.getLogger("nibabel.global").disabled = True
 
 
 def is_nifti(path: Path) -> bool:
+    """Whether the name ends in .nii or .nii.gz, in any letter case, and is no macOS side file."""
     return bool(_SUFFIX.search(path.name)) and not path.name.startswith("._")
 
 
 def nifti_stem(path: Path) -> str:
+    """The name without .nii or .nii.gz."""
     return _SUFFIX.sub("", path.name)
 
 
@@ -48,36 +59,42 @@ class NiftiFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         with self._blamed():
-            self._image = _open(path)
-            shape = self._image.shape
+            self._header = _read_header(path)
+            shape = self._header.get_data_shape()
             check_size(shape)
             if len(shape) < 3 or sum(size > 1 for size in shape[3:]) > 1:
                 raise UserError(f"expected a 3D stack or a 4D cine, not the shape {shape}.")
-            if self._image.get_data_dtype().kind not in "iuf":
+            if self._header.get_data_dtype().kind not in "iuf":
                 raise UserError("the voxels are colour or complex values. Export the magnitude image.")
             self.frames = int(np.prod(shape[3:]))
-            unit = _MM_PER_UNIT_CODE.get(int(self._image.header["xyzt_units"]) & 7, 1.0)
-            self.affine_mm: np.ndarray = self._image.affine[:3] * unit
-            zooms = _true_zooms(np.array(self._image.header.get_zooms()[:3], float) * unit, self.affine_mm)
+            unit = _MM_PER_UNIT_CODE.get(int(self._header["xyzt_units"]) & 7, 1.0)
+            self.affine_mm: np.ndarray = self._header.get_best_affine()[:3] * unit
+            zooms = _true_zooms(np.array(self._header.get_zooms()[:3], float) * unit, self.affine_mm)
             axes = volume_axes(zooms, shape)
             self._slice_axis = axes[0]
             self.shape = tuple(shape[axis] for axis in axes)
             self.spacing: Spacing = (float(zooms[axes[0]]), float(zooms[axes[1]]), float(zooms[axes[2]]))
+            check_volume_size(self.frames, self.shape)
             check_spacing(self.spacing, self.shape)
             self.affine = _to_patient(self.affine_mm, zooms)[:, [*axes, 3]]
 
     def read(self) -> Volume:
-        with self._blamed():
-            stored = np.asarray(self._image.dataobj, dtype=np.float32).reshape(*self._image.shape[:3], -1)
-            voxels = np.ascontiguousarray(np.moveaxis(stored, (3, self._slice_axis), (0, 1)))
+        """The voxels as float32, read a frame at a time so that no second copy is held."""
+        with self._blamed(), ImageOpener(str(self.path)) as file:
+            stored = ArrayProxy(file.fobj, self._header, mmap=False)
+            stored = stored.reshape((*stored.shape[:3], self.frames))
+            voxels = np.empty((self.frames, *self.shape), np.float32)
+            for index, frame in enumerate(voxels):
+                frame[:] = np.moveaxis(stored[..., index], self._slice_axis, 0)
+            file.read(1)  # at its end, gzip checks for damage
             return Volume(without_non_finite(voxels), self.spacing)
 
     def grid(self) -> NiftiGrid:
-        header = type(self._image.header)()
-        header.set_data_shape(self._image.shape)
-        header.set_data_dtype(np.uint8)
+        """The file's geometry, with none of its text."""
+        header = type(self._header)()
+        header.set_data_shape(self._header.get_data_shape())
         for field in _GEOMETRY_FIELDS:
-            header[field] = self._image.header[field]
+            header[field] = self._header[field]
         return NiftiGrid(header, self._slice_axis)
 
     @contextmanager
@@ -95,13 +112,19 @@ class NiftiFile:
             ) from None
 
 
-def _open(path: Path) -> Any:
-    """`nib.load` would look for Scan.nii when given Scan.Nii."""
+def _read_header(path: Path) -> Any:
+    """`nib.load` would read extensions of any size into memory, and look for Scan.nii when given Scan.Nii."""
     with ImageOpener(str(path)) as file:
         start = file.read(nib.Nifti2Header.sizeof_hdr)
-    for kind in (nib.Nifti1Image, nib.Nifti2Image):
-        if is_nifti(path) and kind.header_class.may_contain_header(start):
-            return kind.from_file_map({"image": nib.FileHolder(str(path))}, mmap=False)
+    for kind in (nib.Nifti1Header, nib.Nifti2Header):
+        if is_nifti(path) and kind.may_contain_header(start):
+            header = kind(start[: kind.sizeof_hdr])
+            if not header["vox_offset"] <= MAX_HEADER_BYTES:
+                raise UserError(
+                    f"its header extensions exceed the limit of {MAX_HEADER_BYTES:,} bytes. "
+                    "Save it again without them."
+                )
+            return header
     raise ValueError("not a .nii or .nii.gz file with a NIfTI header")
 
 

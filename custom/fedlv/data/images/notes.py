@@ -1,7 +1,10 @@
 """What a reader has to say about a scan that it could read."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+
+_MAX_LISTED = 24
 
 
 class Concern(StrEnum):
@@ -11,6 +14,7 @@ class Concern(StrEnum):
     DAMAGED_FILES = "damaged_files"
     RETAKEN = "slice_retaken"
     SLICE_GAP = "slice_gap"
+    UNEVEN_SLICES = "uneven_slices"
     MISSING_FRAMES = "missing_frames"
     INCOMPLETE_BEAT = "incomplete_beat"
     FRAME_ORDER = "frames_out_of_order"
@@ -30,3 +34,9 @@ class Note:
     def spoils_the_beat(self) -> bool:
         """Whether the frames are no ground for an ED, ES or ejection fraction."""
         return self.flag in (Concern.INCOMPLETE_BEAT, Concern.FRAME_ORDER)
+
+
+def listed(items: Sequence[object]) -> str:
+    """The items with commas between them, or the first of many."""
+    rest = f" and {len(items) - _MAX_LISTED} more" if len(items) > _MAX_LISTED else ""
+    return ", ".join(map(str, items[:_MAX_LISTED])) + rest

@@ -8,12 +8,16 @@ import numpy as np
 
 from fedlv.errors import UserError
 
-MAX_VOXELS = 2**29  # above a 512 x 512 cine of 30 slices and 60 frames
+MAX_VOXELS = 2**28  # 1 GiB in memory, and above a 512 x 512 cine of 20 slices and 50 frames
+MAX_VOXELS_IN_A_FRAME = 2**25  # checking and segmenting hold several copies of a frame
+MAX_PLANES = 10_000  # slices times frames
 MAX_FIELD_MM = 2000
 PIXEL_RANGE_MM = (0.2, 5.0)
 SLICE_RANGE_MM = (2.0, 25.0)
 MIN_THIN_STACK_MM = 50  # thinner slices are believed only if the stack could hold a heart
 MAX_NON_FINITE_SHARE = 0.05
+# The ventricle's long axis usually points left, forward and down (LPS).
+TOWARDS_APEX = np.array([0.67, -0.62, -0.41])
 
 Spacing = tuple[float, float, float]
 
@@ -27,9 +31,21 @@ class Volume:
 
 
 def check_size(shape: Sequence[int]) -> None:
+    """Refuse an array of any axes that is empty or too large, before it is read."""
     if min(shape) < 1 or math.prod(shape) > MAX_VOXELS:
         raise UserError(
             f"the header claims {' x '.join(map(str, shape))} voxels; the limit is 1 to {MAX_VOXELS:,}. "
+            "Export the short-axis cine again."
+        )
+
+
+def check_volume_size(frames: int, shape: Sequence[int]) -> None:
+    """Refuse a volume past any limit on its size. `shape` is (slices, rows, columns)."""
+    check_size((*shape, frames))
+    if math.prod(shape) > MAX_VOXELS_IN_A_FRAME or frames * shape[0] > MAX_PLANES:
+        raise UserError(
+            f"the header claims {frames:,} frames of {' x '.join(map(str, shape))} voxels; the limit is "
+            f"{MAX_VOXELS_IN_A_FRAME:,} voxels in a frame and {MAX_PLANES:,} images in all. "
             "Export the short-axis cine again."
         )
 
@@ -53,11 +69,14 @@ def check_spacing(spacing: Spacing, shape: Sequence[int]) -> None:
 
 
 def without_non_finite(voxels: np.ndarray) -> np.ndarray:
-    """Turn a few NaN or infinite voxels into background, which is the darkest value present."""
-    finite = np.isfinite(voxels)
-    if finite.all():
-        return voxels
-    share = 1 - finite.mean()
-    if share > MAX_NON_FINITE_SHARE:
-        raise UserError(f"{share:.0%} of the voxels are NaN or infinite. Export the scan again.")
-    return np.where(finite, voxels, voxels[finite].min())
+    """Turn a few NaN or infinite voxels into background, the darkest value present, in place."""
+    spoilt = sum(np.count_nonzero(~np.isfinite(frame)) for frame in voxels)
+    if spoilt > MAX_NON_FINITE_SHARE * voxels.size:
+        raise UserError(
+            f"{spoilt / voxels.size:.0%} of the voxels are NaN or infinite. Export the scan again."
+        )
+    if spoilt:
+        darkest = min(frame.min(where=np.isfinite(frame), initial=np.inf) for frame in voxels)
+        for frame in voxels:
+            frame[~np.isfinite(frame)] = darkest
+    return voxels

@@ -1,0 +1,134 @@
+"""One DICOM file's header or pixels, read within bounds on memory whatever the file claims."""
+
+import logging
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from pydicom import Dataset, uid
+from pydicom.encaps import generate_frames
+from pydicom.filereader import read_dataset, read_partial
+from pydicom.pixels import pixel_array
+from pydicom.tag import BaseTag, Tag
+
+from fedlv.data.images.volume import check_size
+from fedlv.errors import UserError
+
+MAX_INFLATED_BYTES = 2**27
+MAX_SIDE = 2048  # pixels
+_PIXEL_GROUP = 0x7FE0
+_UNDEFINED_LENGTH = 0xFFFFFFFF
+_PIXEL_TAGS = [
+    *(Tag(0x0028, element) for element in (0x2, 0x4, 0x6, 0x8, 0x10, 0x11, 0x100, 0x101, 0x102, 0x103)),
+    *(Tag(_PIXEL_GROUP, element) for element in (0x1, 0x2, 0x8, 0x9, 0x10)),
+]
+_SYNTAX_OF_ENCODING = {  # by (implicit VR, little endian)
+    (True, True): uid.ImplicitVRLittleEndian,
+    (False, True): uid.ExplicitVRLittleEndian,
+    (False, False): uid.ExplicitVRBigEndian,
+}
+
+# pydicom logs invalid values, which can be a patient's and would reach NVFlare's logs.
+logging.getLogger("pydicom").disabled = True
+
+
+def is_dicom(path: Path) -> bool:
+    """Whether the file begins as DICOM does: with a preamble or, in older archives, with its first element."""
+    with path.open("rb") as file:
+        start = file.read(132)
+    return start[128:] == b"DICM" or bool(
+        re.match(rb"[\x02\x08]\0[\0-\x20]\0([A-Z]{2}|.\0\0\0)", start, re.S)
+    )
+
+
+def read_header(path: Path, tags: list[BaseTag]) -> Dataset | None:
+    """These elements of an MR image, or None for another kind of object. Raises if the file is damaged."""
+    pixel_bytes: list[int] = []
+
+    def at_pixels(tag: BaseTag, vr: str | None, length: int) -> bool:
+        if tag >> 16 == _PIXEL_GROUP:
+            pixel_bytes.append(length)
+        return bool(pixel_bytes)
+
+    with path.open("rb") as file:
+        meta = _read_meta(file)
+        if not _may_be_mr(meta.get("MediaStorageSOPClassUID")):
+            return None
+        is_deflated = _check_if_deflated(file, meta)
+        header = read_partial(file, at_pixels, force=True, specific_tags=tags)
+        remaining = path.stat().st_size - file.tell()
+    if not _may_be_mr(header.get("SOPClassUID")) or header.get("Modality", "MR") not in ("MR", ""):
+        return None
+    if not pixel_bytes or (not is_deflated and remaining < pixel_bytes[0] < _UNDEFINED_LENGTH):
+        raise UserError("cut short")
+    return Dataset(header)  # without the inflated copy that pydicom keeps of a deflated file
+
+
+def read_frames(path: Path, frames: Iterable[int]) -> Iterator[np.ndarray]:
+    """The stored values of these frames, from 0, of a file whose header has been read."""
+    try:
+        with path.open("rb") as file:
+            dataset = read_partial(file, force=True, defer_size=2**20, specific_tags=_PIXEL_TAGS)
+        if "TransferSyntaxUID" not in dataset.file_meta:
+            dataset.file_meta.TransferSyntaxUID = _SYNTAX_OF_ENCODING[dataset.original_encoding]  # type: ignore[index]
+        _check_pixels(dataset)
+        yield from (pixel_array(dataset, index=frame) for frame in frames)
+    except Exception as error:  # each decoder has its own errors
+        cause = str(error).partition("\n")[0]
+        raise UserError(
+            f"the pixels of {path.name} cannot be decoded ({cause}). Export the series again."
+        ) from None
+
+
+def _read_meta(file: BinaryIO) -> Dataset:
+    if file.read(132)[128:] != b"DICM":
+        file.seek(0)
+    return read_dataset(file, False, True, stop_when=lambda tag, vr, length: tag >> 16 != 2)
+
+
+def _may_be_mr(sop_class: uid.UID | None) -> bool:
+    """An anonymiser may have replaced the class with a UID that means nothing."""
+    return not sop_class or bool(re.search("^$|MRImage|SecondaryCapture", uid.UID(sop_class).keyword))
+
+
+def _check_if_deflated(file: BinaryIO, meta: Dataset) -> bool:
+    """pydicom inflates all of a deflated file at once, so measure it first. Rewinds the file."""
+    is_deflated = meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian
+    inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
+    while is_deflated and not inflater.eof and (chunk := file.read(2**14)):
+        size += len(inflater.decompress(chunk))
+        if size > MAX_INFLATED_BYTES:
+            raise UserError(f"it inflates past the limit of {MAX_INFLATED_BYTES:,} bytes")
+    file.seek(0)
+    return bool(is_deflated)
+
+
+def _check_pixels(dataset: Dataset) -> None:
+    """A decoder believes its own stream, not the header, about how much memory it needs."""
+    count, shape = int(dataset.get("NumberOfFrames") or 1), (dataset.Rows, dataset.Columns)
+    check_size((count, *shape))
+    if max(shape) > MAX_SIDE:
+        raise ValueError(f"the limit is {MAX_SIDE} pixels a side")
+    most = 2 * shape[0] * shape[1] * min(-(-dataset.BitsAllocated // 8), 4) + 2**16  # noise packs badly
+    with suppress(AttributeError):  # a value that is already read is small
+        if _UNDEFINED_LENGTH > dataset.get_item("PixelData", keep_deferred=True).length > count * most:
+            raise ValueError("they are longer than the header allows")
+    syntax = dataset.file_meta.TransferSyntaxUID
+    for stream in generate_frames(dataset.PixelData, number_of_frames=count) if syntax.is_compressed else ():
+        if len(stream) > most or _stream_shape(stream, syntax) not in (None, shape):
+            raise ValueError("their size is not the header's")
+
+
+def _stream_shape(stream: bytes, syntax: uid.UID) -> tuple[int, int] | None:
+    if syntax in uid.JPEG2000TransferSyntaxes:
+        from openjpeg import get_parameters
+    elif syntax in (*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes):
+        from libjpeg import get_parameters  # type: ignore[assignment]
+    else:
+        return None
+    parameters = get_parameters(stream)
+    return int(parameters["rows"]), int(parameters["columns"])

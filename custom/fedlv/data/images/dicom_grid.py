@@ -1,0 +1,100 @@
+"""One regular grid for a stack's slices, so that a mask on it lies on the images."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedlv.data.images.dicom_images import DicomImage
+from fedlv.data.images.dicom_stacks import series_of
+from fedlv.data.images.dicom_takes import Take
+from fedlv.data.images.notes import Concern, Note, listed
+from fedlv.data.images.planes import index_map
+
+_ON_GRID = 0.1  # of the distance between slices
+_MAX_GAP_MM = 45  # a slice further than this from the rest shows something else
+
+
+@dataclass(frozen=True)
+class SliceGrid:
+    """The take in each of the evenly spaced `slices`, or None in a gap. In plane, the grid is `reference`'s."""
+
+    slices: list[Take | None]
+    reference: DicomImage
+    affine: np.ndarray  # as an Image's
+    notes: list[Note]
+
+
+def slice_grid(takes: Sequence[Take]) -> SliceGrid:
+    """Positions give the spacing, since SliceThickness leaves out the room between slices."""
+    reference = _usual_geometry(takes)
+    depth_of = {take: float((take.first.centre - reference.centre) @ reference.normal) for take in takes}
+    ordered = sorted(takes, key=depth_of.__getitem__)
+    depths = np.array([depth_of[take] for take in ordered])
+    step = _usual_step(np.diff(depths))
+    runs = np.split(
+        np.arange(len(depths)), np.flatnonzero(np.diff(depths) > max(_MAX_GAP_MM, 2.5 * step)) + 1
+    )
+    kept = max(runs, key=len)
+    ordered, depths = [ordered[index] for index in kept], depths[kept]
+
+    step, origin = _fit(depths, step)
+    places = (depths - origin) / step
+    offsets, slots = np.abs(places - np.rint(places)), np.rint(places).astype(int)
+    # Where two slices fall into one slot, the nearer comes last and stays.
+    chosen = {slots[index]: index for index in np.argsort(-offsets, kind="stable")}
+    slices = [ordered[chosen[slot]] if slot in chosen else None for slot in range(slots[0], slots[-1] + 1)]
+    affine = np.eye(4)
+    affine[:3] = np.column_stack([reference.normal * step, reference.plane])
+    affine[:3, 3] += reference.normal * (origin + slots[0] * step)
+
+    notes = []
+    if gaps := [number for number, take in enumerate(slices, 1) if take is None]:
+        cause = f"slice {listed(gaps)} of {len(slices)} is missing, and was interpolated from its neighbours"
+        notes.append(Note(Concern.SLICE_GAP, cause))
+    if (worst := offsets[list(chosen.values())].max()) > _ON_GRID:
+        cause = f"the mask lies up to {worst * step:.1f} mm from a slice, to keep them {step:.1f} mm apart"
+        notes.append(Note(Concern.UNEVEN_SLICES, cause))
+    if unused := [take for take in takes if take not in slices]:
+        cause = f"{len(unused)} slices of {series_of(unused)} lie between the others or far from them"
+        notes.append(Note(Concern.LEFT_OUT, cause))
+    return SliceGrid(slices, reference, affine, notes)
+
+
+def _usual_geometry(takes: Sequence[Take]) -> DicomImage:
+    """An image whose matrix, pixel size, shift and turn most slices have, so that few are resampled."""
+    images = sorted((take.first for take in takes), key=lambda image: image.centre @ takes[0].first.normal)
+    groups: list[list[DicomImage]] = []
+    for image in images:
+        alike = (
+            group
+            for group in groups
+            if group[0].shape == image.shape
+            and np.array_equal(index_map(image.plane, group[0].plane, image.shape), np.eye(2, 3))
+        )
+        if (group := next(alike, None)) is None:
+            groups.append(group := [])
+        group.append(image)
+    middle = images[len(images) // 2]
+    usual = max(groups, key=lambda group: (len(group), middle in group))
+    return usual[len(usual) // 2]
+
+
+def _usual_step(steps: np.ndarray) -> float:
+    """The shortest step if the others are few multiples of it, as when slices are missing; else the median."""
+    shortest = max(float(steps.min()), 1e-3)
+    multiples = steps / shortest
+    if np.abs(multiples - np.rint(multiples)).max() < _ON_GRID and multiples.mean() < 1.7:
+        return shortest
+    return max(float(np.quantile(steps, 0.5, method="lower")), 1e-3)
+
+
+def _fit(depths: np.ndarray, step: float) -> tuple[float, float]:
+    """The step and a depth of the grid on which most slices lie exactly."""
+    places = (depths - depths[:, None]) / step
+    on_grid = np.abs(places - np.rint(places)) < 2 * _ON_GRID
+    anchor = on_grid.sum(axis=1).argmax()
+    slots = np.rint(places[anchor, on_grid[anchor]])
+    if np.ptp(slots):
+        step = float(np.ptp(depths[on_grid[anchor]]) / np.ptp(slots))
+    return step, float(depths[anchor])

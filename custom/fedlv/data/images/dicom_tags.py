@@ -1,0 +1,78 @@
+"""The header elements that fedlv reads, wherever a classic or an enhanced file keeps them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from pydicom import Dataset
+from pydicom.dataelem import RawDataElement
+from pydicom.multival import MultiValue
+from pydicom.tag import Tag
+
+# No other element is kept in memory.
+_KEYWORDS = """
+    SOPClassUID SOPInstanceUID SeriesInstanceUID StudyInstanceUID FrameOfReferenceUID Modality Manufacturer
+    PatientID PatientName PatientBirthDate PatientSex PatientSize PatientWeight StudyID StudyDate StudyTime
+    AccessionNumber ReferringPhysicianName SeriesNumber SeriesDescription InstanceNumber MagneticFieldStrength
+    AcquisitionDate AcquisitionTime AcquisitionDateTime FrameAcquisitionDateTime
+    Rows Columns SamplesPerPixel NumberOfFrames PhotometricInterpretation RescaleSlope RescaleIntercept
+    PixelSpacing SliceThickness ImagePositionPatient ImageOrientationPatient
+    TriggerTime NominalCardiacTriggerDelayTime TemporalPositionIdentifier TemporalPositionIndex
+    NominalInterval RRIntervalTimeNominal CardiacRRIntervalSpecified HeartRate CardiacNumberOfImages
+    ImageType FrameType ComplexImageComponent ScanningSequence SequenceName PulseSequenceName
+    FlipAngle EchoTime EffectiveEchoTime InversionTime InversionRecovery PhaseContrast Tagging
+    SharedFunctionalGroupsSequence PerFrameFunctionalGroupsSequence
+"""
+_GROUP_KEYWORDS = """
+    PixelMeasuresSequence PlanePositionSequence PlaneOrientationSequence PixelValueTransformationSequence
+    FrameContentSequence CardiacSynchronizationSequence MRImageFrameTypeSequence MRModifierSequence
+    MRImagingModifierSequence MRTimingAndRelatedParametersSequence MREchoSequence
+    UnassignedSharedConvertedAttributesSequence UnassignedPerFrameConvertedAttributesSequence
+"""
+TAGS = {keyword: Tag(keyword) for keyword in _KEYWORDS.split()} | {
+    "GECreator": Tag(0x0043, 0x0010),
+    "GEImageType": Tag(0x0043, 0x102F),
+}
+_GROUPS = [Tag(keyword) for keyword in _GROUP_KEYWORDS.split()]
+
+
+class Elements:
+    """What holds for one frame: its own functional groups first, then the shared ones, then the header.
+
+    Parsing a value is the slow part of reading, and most repeat from file to file; `parsed` remembers them.
+    """
+
+    def __init__(self, header: Dataset, groups: Iterable[Dataset], parsed: dict[Any, Any]) -> None:
+        items = [item for group in groups for tag in _GROUPS if tag in group for item in group[tag].value[:1]]
+        self._holders = {int(tag): each for each in (header, *items[::-1]) for tag in each.keys()}  # noqa: SIM118
+        self._parsed = parsed
+
+    def get(self, *keywords: str) -> Any:
+        """The value of the first of these that is there and not empty, or None."""
+        for tag in (TAGS[keyword] for keyword in keywords):
+            if (holder := self._holders.get(int(tag))) is not None:
+                value = self._value(holder, tag)
+                if value is not None and value != "":
+                    return value
+        return None
+
+    def text(self, *keywords: str) -> str:
+        """Likewise as text, with a space between several values."""
+        value = self.get(*keywords)
+        return " ".join(map(str, value)) if isinstance(value, MultiValue) else str(value or "")
+
+    def number(self, *keywords: str) -> float | None:
+        """Likewise as one finite number; anonymisers leave much that is none."""
+        try:
+            number = float(self.get(*keywords))
+        except (TypeError, ValueError):
+            return None
+        return number if abs(number) < float("inf") else None
+
+    def _value(self, holder: Dataset, tag: Any) -> Any:
+        raw = holder.get_item(tag)
+        if not isinstance(raw, RawDataElement):
+            return raw.value
+        key = (int(tag), raw.VR, raw.value, raw.is_little_endian)
+        if key not in self._parsed:
+            self._parsed[key] = holder[tag].value
+        return self._parsed[key]

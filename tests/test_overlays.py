@@ -1,0 +1,44 @@
+import io
+
+import numpy as np
+import pytest
+from matplotlib.colors import to_rgb
+from matplotlib.image import imread
+from scipy import ndimage
+
+from dicom_exports import classic, export
+from fedlv.anatomy import STRUCTURES
+from fedlv.data.images import read_image
+from fedlv.data.images.volume import Volume
+from fedlv.report.overlays import around_mask, overlay_sheet
+
+pytestmark = pytest.mark.filterwarnings("ignore:Invalid value for VR")
+
+
+def outlines(picture, name):
+    """The (down, right) centre of each closed line in a structure's colour."""
+    drawn = np.abs(imread(io.BytesIO(picture))[..., :3] - to_rgb(STRUCTURES[name].colour)).max(axis=-1) < 0.2
+    pieces, count = ndimage.label(ndimage.binary_dilation(drawn, iterations=2))
+    return ndimage.center_of_mass(drawn, pieces, range(1, count + 1))
+
+
+def test_every_slice_and_structure_is_shown():
+    mask = np.zeros((23, 40, 40), np.uint8)
+    for structure in STRUCTURES.values():
+        mask[:, 10 * structure.value - 3 : 10 * structure.value + 2, 20:30] = structure.value
+    picture = overlay_sheet("title", {"ED": (np.ones(mask.shape), mask)})
+    assert [len(outlines(picture, name)) for name in STRUCTURES] == [23] * len(STRUCTURES)
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_dicom_is_shown_as_a_viewer_shows_it(tmp_path, mirrored):
+    pixels = np.zeros((40, 40), np.uint8)
+    pixels[5:10, 5:10], pixels[5:10, 25:30], pixels[25:30, 5:10] = 1, 2, 3  # top left, to its right, below it
+    image = read_image(export(classic(Volume(np.tile(pixels.T, (2, 3, 1, 1)), (10, 2, 2))), tmp_path))
+    mask, affine = image.volume.voxels[0, :1], image.affine
+    if mirrored:
+        mask, affine = mask[..., ::-1], affine * [1, 1, -1, 1]
+    picture = overlay_sheet("", {"": around_mask(mask, mask, mask, (10, 2, 2), affine)})
+    (corner,), (right,), (below,) = (np.array(outlines(picture, name)) for name in ("lv", "myocardium", "rv"))
+    assert np.rint((right - corner) / 90).tolist() == [0, 1]
+    assert np.rint((below - corner) / 90).tolist() == [1, 0]

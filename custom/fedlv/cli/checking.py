@@ -1,12 +1,14 @@
 """`check`."""
 
 import re
-from contextlib import suppress
 from pathlib import Path
 
-from fedlv.data.checks import check_site
+from fedlv.anatomy import STRUCTURES
+from fedlv.data.checks import inspect_site
+from fedlv.data.folder import volume_stem
 from fedlv.data.labels.legend import describe
-from fedlv.data.site import Site, open_site
+from fedlv.data.scan import LabelledScan
+from fedlv.data.site import open_site
 from fedlv.data.splits import split_subjects
 from fedlv.errors import UserError
 from fedlv.files import claim_folder, write_bytes
@@ -14,43 +16,40 @@ from fedlv.hospital.enrolment import require_enough_subjects
 
 
 def check_folder(folder: Path, out: Path | None) -> None:
+    """Print what a site holds, what is left out and every problem. With `out`, draw each label there."""
     site = open_site(folder)
     if out:
         claim_folder(out, "check", outside=[site.folder, site.source])
-    labels = describe(site.labels)
+    drawn: list[Path] = []
+    found = inspect_site(site, lambda scan: out and drawn.append(_draw(scan, out, len(drawn) + 1)))
+    by_value = any(volume_stem(row.label) for row in site.rows)
+    labels = f" Labels: {describe(site.labels)}." if by_value else ""
     skipped = f" {site.unlabelled} unlabelled subjects are skipped." if site.unlabelled else ""
-    print(
-        f"{site.layout} layout: {len(site.subjects)} subjects, {len(site.scans)} scans. "
-        f"Labels: {labels}.{skipped}"
-    )
-    problems = check_site(site)
-    for problem in problems:
+    print(f"{site.layout} layout: {len(site.subjects)} subjects, {len(site.scans)} scans.{labels}{skipped}")
+    counts = ", ".join(f"{each.title} {found.labelled[name]}" for name, each in STRUCTURES.items())
+    print(f"Scans that label each structure: {counts}. Papillary muscles count as cavity.")
+    for note in found.notes:
+        print(f"Note: {note}")
+    for problem in found.problems:
         print(f"- {problem}")
     if out:
-        print(f"Drew {_draw_overlays(site, out)} overlays in {out}.")
-    if problems:
-        raise UserError(f"{len(problems)} problem{'s' * (len(problems) > 1)} found.")
-    splits = split_subjects(site.scans, seed=0)
-    print(
-        "No problems. Subjects: "
-        + ", ".join(f"{len(subjects)} {subset}" for subset, subjects in splits.items())
-        + "."
-    )
+        print(f"Drew {len(drawn)} overlays in {out}.")
+    if count := len(found.problems):
+        raise UserError(f"{count} problem{'s' * (count > 1)} found.")
+    splits = split_subjects(site.rows, seed=0)
+    sizes = ", ".join(f"{len(subjects)} {subset}" for subset, subjects in splits.items())
+    print(f"No problems. Subjects: {sizes}.")
     try:
         require_enough_subjects(site, splits)
     except UserError as error:
         print(f"Note: {error} 'fedlv personalize' has no such limit.")
 
 
-def _draw_overlays(site: Site, out: Path) -> int:
+def _draw(loaded: LabelledScan, out: Path, number: int) -> Path:
     from fedlv.report.overlays import around_mask, overlay_sheet
 
-    reader, drawn = site.reader(), 0
-    for number, scan in enumerate(site.scans, 1):
-        with suppress(UserError):  # already listed as a problem
-            loaded = reader.read(scan)
-            strip = around_mask(loaded.image, loaded.mask, loaded.label, loaded.spacing)
-            name = re.sub(r"[^\w-]", "_", f"{number:04d}_{scan.subject}_{scan.phase}")[:60]
-            write_bytes(out / f"{name}.png", overlay_sheet(scan.subject, {scan.phase: strip}))
-            drawn += 1
-    return drawn
+    scan = loaded.scan
+    strip = around_mask(loaded.image, loaded.mask, loaded.label, loaded.spacing)
+    name = re.sub(r"[^\w-]", "_", f"{number:04d}_{scan.subject}_{scan.phase}")[:60]
+    write_bytes(out / f"{name}.png", overlay_sheet(scan.subject, {scan.phase: strip}))
+    return out / f"{name}.png"

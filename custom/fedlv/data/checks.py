@@ -1,156 +1,136 @@
 """Every problem in a site's data, found in one pass. Each names its file and the remedy."""
 
-import hashlib
 from collections import Counter
-from itertools import permutations
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from fedlv.anatomy import CAVITY, MYOCARDIUM
+from fedlv.anatomy import STRUCTURES
+from fedlv.data.folder import volume_stem
+from fedlv.data.hearts import content_key, same_hearts, texture_of
+from fedlv.data.label_checks import FIX_LABELS, label_problem
+from fedlv.data.labels.legend import describe
+from fedlv.data.reader import ScanReader
 from fedlv.data.scan import LabelledScan, Scan
 from fedlv.data.site import Site
 from fedlv.data.splits import split_subjects
 from fedlv.errors import UserError
 
-CAVITY_RANGE_ML = (2, 1200)
-# Myocardium lines over 0.8 of a left ventricle's border, and under 0.5 of a right ventricle's.
-_MIN_ENCLOSED = 0.6
-_CLEAR_CONTRAST, _MIRROR_MARGIN = 0.45, 0.3  # sound labels of real scans all fit their own image best
-_MAX_LABEL_VALUES = 8
-_FIX_LABELS = "Set 'labels' (lv, myocardium) in site.yaml, or correct the file."
+
+@dataclass
+class Findings:
+    """`problems` stop a site from being used, and `notes` say what is left out of it.
+
+    `shared_hearts` are the problems that come from one heart under two names. `labelled` counts the scans
+    that label each structure.
+    """
+
+    problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    shared_hearts: list[str] = field(default_factory=list)
+    labelled: Counter[str] = field(default_factory=Counter)
+    textures: dict[Scan, np.ndarray] = field(default_factory=dict)
+    _first_seen: dict[bytes, Scan] = field(default_factory=dict)
+
+    def add(self, loaded: LabelledScan) -> None:
+        """Check one scan, and remember enough to know it again."""
+        scan = loaded.scan
+        self.notes += loaded.notes
+        self.labelled.update(list(loaded.labelled))
+        if np.ptp(loaded.image) == 0:
+            self.problems.append(f"{scan.image}: the image is blank. Export it again.")
+            return
+        if problem := label_problem(loaded):
+            frame = f" ({scan.phase})" if scan.frame is not None or not volume_stem(scan.label) else ""
+            self.problems.append(f"{scan.label}{frame}: {problem}")
+        twin = self._first_seen.setdefault(content_key(loaded.image), scan)
+        if twin is scan:
+            self.textures[scan] = texture_of(loaded.image)
+            return
+        (self.problems if twin.subject == scan.subject else self.shared_hearts).append(
+            f"{scan.image}: {scan.subject} {scan.phase} is the same scan as {twin.subject} {twin.phase} "
+            f"({twin.image}). Remove the duplicate."
+        )
+
+
+def inspect_site(site: Site, on_scan: Callable[[LabelledScan], object] = lambda scan: None) -> Findings:
+    """Read and check every scan, and hand each one that could be read to `on_scan`."""
+    found, reader = Findings(), site.reader()
+    for row in site.rows:
+        _inspect_row(reader, row, found, on_scan)
+    scans = list(found.textures)
+    pairs = same_hearts(list(found.textures.values()), [scan.subject for scan in scans])
+    found.shared_hearts += {
+        (scans[one].subject, scans[other].subject): (
+            f"{scans[other].image}: the subjects {scans[one].subject} and {scans[other].subject} are one "
+            f"heart (compare {scans[one].image}). Name them as one subject, or remove one."
+        )
+        for one, other in pairs
+    }.values()
+    own = site.config.labels or {}
+    unseen = [name for name in STRUCTURES if own.get(name) and not found.labelled[name]]
+    if unseen and not found.problems and found.labelled:
+        found.problems.append(f"{site.folder}: no label holds {describe(own, unseen)}. {FIX_LABELS}")
+    problems = [*site.listing_problems, *_listing_problems(site), *found.problems, *found.shared_hearts]
+    found.problems, found.notes = list(dict.fromkeys(problems)), list(dict.fromkeys(found.notes))
+    return found
 
 
 def check_site(site: Site) -> list[str]:
-    problems = [*site.listing_problems, *_listing_problems(site)]
-    reader = site.reader()
-    first_seen: dict[bytes, Scan] = {}
-    myocardium_seen = False
-    for scan in site.scans:
-        try:
-            loaded = reader.read(scan)
-        except UserError as error:
-            problems.append(str(error))
-            continue
-        myocardium_seen |= loaded.has_myocardium
-        if problem := _label_problem(loaded, site):
-            problems.append(f"{scan.label}: {problem}")
-        if np.ptp(loaded.image) == 0:
-            problems.append(f"{scan.image}: the image is blank. Export it again.")
-        elif (twin := first_seen.setdefault(_content_key(loaded.image), scan)) is not scan:
-            problems.append(
-                f"{scan.image}: {scan.subject} {scan.phase} is the same scan as {twin.subject} {twin.phase} "
-                f"({twin.image}). Remove the duplicate."
-            )
-    if first_seen and site.config.labels and site.config.labels.get("myocardium") and not myocardium_seen:
-        problems.append(
-            f"{site.folder}: no label holds the myocardium value {site.labels.get('myocardium', [None])[0]}. {_FIX_LABELS}"
-        )
-    return list(dict.fromkeys(problems))
+    """Every problem in a site's data."""
+    return inspect_site(site).problems
 
 
 def require_sound(*sites: Site) -> None:
-    if problems := [problem for site in sites for problem in check_site(site)]:
+    """Raise `UserError` with every problem at these sites, and every heart that two of them hold."""
+    findings = [inspect_site(site) for site in sites]
+    if problems := [problem for found in findings for problem in found.problems] + _at_two_sites(findings):
         raise UserError("\n".join(["The data cannot be used until this is put right:", *problems]))
 
 
+def _inspect_row(
+    reader: ScanReader, row: Scan, found: Findings, on_scan: Callable[[LabelledScan], object]
+) -> None:
+    try:
+        for loaded in reader.read_row(row):
+            found.add(loaded)
+            on_scan(loaded)
+    except UserError as error:
+        found.problems.append(str(error))
+    except MemoryError:
+        found.problems.append(f"{row.image}: too large for the free memory. Export only the short-axis cine.")
+
+
+def _at_two_sites(findings: Sequence[Findings]) -> list[str]:
+    held = [(number, scan) for number, found in enumerate(findings) for scan in found.textures]
+    textures = [texture for found in findings for texture in found.textures.values()]
+    problems = {}
+    for pair in same_hearts(textures, [number for number, _ in held]):
+        (one_site, one), (other_site, other) = held[pair[0]], held[pair[1]]
+        problems[one_site, one.subject, other_site, other.subject] = (
+            f"{other.image}: the same scan or heart as {one.image}, at another site. "
+            "Keep each patient at one site."
+        )
+    return list(problems.values())
+
+
 def _listing_problems(site: Site) -> list[str]:
-    if not site.scans and not site.listing_problems:
-        centre = "" if site.config.centre is None else f" for centre {site.config.centre}"
-        return [f"{site.source}: no labelled scans{centre}. Add some, or correct site.yaml."]
+    if not site.rows and not site.listing_problems:
+        chosen = "".join(
+            f" for {key} {value}"
+            for key, value in site.config
+            if key in ("centre", "vendor") and value is not None
+        )
+        return [f"{site.source}: no labelled scans{chosen}. Add some, or correct site.yaml."]
     problems = [
         f"{site.source}: {subject} has {count} scans for the phase {phase}. "
         "Keep one, or name the phases apart."
         for (subject, phase), count in Counter((scan.subject, scan.phase) for scan in site.scans).items()
-        if count > 1
+        if count > 1 and phase
     ]
     try:
-        split_subjects(site.scans, seed=0)
+        split_subjects(site.rows, seed=0)
     except UserError as error:
         problems.append(f"{site.source}: {error}")
     return problems
-
-
-def _content_key(image: np.ndarray) -> bytes:
-    """The same for a copy that was rescaled, flipped, transposed or stored as another type."""
-    brighter = image > np.median(image)
-    profiles = (np.sort(brighter.sum(axis=others)).tobytes() for others in ((0, 1), (0, 2), (1, 2)))
-    return hashlib.sha256(b"".join(sorted(profiles))).digest()
-
-
-def _label_problem(scan: LabelledScan, site: Site) -> str | None:
-    values = [int(value) for value in np.unique(scan.label[scan.label != 0])]
-    if not values:
-        where = "" if scan.scan.frame is None else f" in frame {scan.scan.frame} ({scan.scan.phase})"
-        return f"the label is empty{where}. Label this scan, correct its frame number, or remove it."
-    if len(values) > _MAX_LABEL_VALUES:
-        return f"holds {len(values)} different values, so it is not a label. Are image and label swapped?"
-    if site.labels["lv"][0] not in values:
-        return (
-            f"no voxel has the cavity's value {site.labels['lv'][0]}; the values are {values}. {_FIX_LABELS}"
-        )
-    cavity = scan.mask == CAVITY.value
-    volume = cavity.sum() * np.prod(scan.spacing) / 1000
-    if not CAVITY_RANGE_ML[0] <= volume <= CAVITY_RANGE_ML[1]:
-        return f"the cavity measures an implausible {volume:.1f} ml. Correct the spacing in the header."
-    return _swap_problem(scan, values, site) or _mirror_problem(scan.image, cavity)
-
-
-def _border(region: np.ndarray) -> np.ndarray:
-    """The pixels that touch a region within its slices."""
-    grown = region.copy()
-    grown[:, 1:] |= region[:, :-1]
-    grown[:, :-1] |= region[:, 1:]
-    grown[:, :, 1:] |= region[:, :, :-1]
-    grown[:, :, :-1] |= region[:, :, 1:]
-    return grown & ~region
-
-
-def _encloses(wall: np.ndarray, inner: np.ndarray) -> bool:
-    # Some sites contour the wall on only some slices.
-    border = _border(inner) & wall.any(axis=(1, 2), keepdims=True)
-    return bool(border.any() and wall[border].mean() >= _MIN_ENCLOSED)
-
-
-def _swap_problem(scan: LabelledScan, values: list[int], site: Site) -> str | None:
-    if scan.has_myocardium and _encloses(scan.mask == MYOCARDIUM.value, scan.mask == CAVITY.value):
-        return None
-    nested = [
-        (inner, wall)
-        for inner, wall in permutations(values, 2)
-        if _encloses(scan.label == wall, scan.label == inner)
-    ]
-    cavity_only = "myocardium" not in site.labels and any(
-        inner == site.labels["lv"][0] for inner, _ in nested
-    )
-    if nested and not cavity_only:
-        return (
-            f"the label values look swapped: "
-            f"expected lv {site.labels['lv'][0]} and myocardium {site.labels.get('myocardium', [None])[0]}, "
-            f"but the shapes suggest lv {nested[0][0]} and myocardium {nested[0][1]}. {_FIX_LABELS}"
-        )
-    if scan.has_myocardium:
-        return (
-            f"the myocardium ({site.labels.get('myocardium', [None])[0]}) does not enclose the cavity ({site.labels['lv'][0]}). "
-            f"{_FIX_LABELS}"
-        )
-    return None
-
-
-def _mirror_problem(image: np.ndarray, cavity: np.ndarray) -> str | None:
-    """Headers cannot show that only the label's voxels were flipped; the bright blood pool can."""
-    inner, outer = np.nonzero(cavity), np.nonzero(_border(_border(cavity) | cavity))
-
-    def contrast(view: np.ndarray) -> float:
-        inside, around = view[inner], view[outer]
-        return float((inside.mean() - around.mean()) / (inside.std() + around.std() + 1e-20))
-
-    if not outer[0].size:
-        return None
-    mirrored = [np.flip(image, axes) for axes in (0, 1, 2, (1, 2))]
-    if image.shape[1] == image.shape[2]:
-        mirrored.append(image.swapaxes(1, 2))
-    if max(map(contrast, mirrored)) > max(_CLEAR_CONTRAST, contrast(image) + _MIRROR_MARGIN):
-        return (
-            "the label fits a mirror image far better than its own image, so it is flipped. Export it again."
-        )
-    return None

@@ -19,6 +19,7 @@ class Limits(Record):
     min_scored_subjects: int = Field(3, ge=3)
 
     def stricter(self, other: "Limits") -> "Limits":
+        """The higher of each pair of limits."""
         return Limits(**{name: max(value, getattr(other, name)) for name, value in self})
 
 
@@ -34,13 +35,17 @@ class _Policy(Record):
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Read and check a YAML file."""
         return cls.parse(read_yaml(path), source=path)
 
 
 class SiteConfig(_Policy):
+    """site.yaml. docs/site-data.md explains each key."""
+
     labels: Annotated[Legend, BeforeValidator(parse_legend)] | None = None
     sparse_labels: bool = False
     source: str | None = None
+    vendor: str | None = None
     centre: int | None = Field(None, ge=0)
     max_subjects: int | None = Field(None, ge=1)
     phantom: bool = False
@@ -57,6 +62,8 @@ class SiteConfig(_Policy):
 
 
 class KitConfig(_Policy):
+    """local/fedlv.yaml: where a party keeps its data and its studies."""
+
     state: Path
     data: Path | None = None  # a server has none
 

@@ -1,36 +1,51 @@
 """One labelled stack of slices: a subject at one phase of the heartbeat."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from fedlv.anatomy import MYOCARDIUM, STRUCTURES
-from fedlv.data.images.nifti import NiftiFile
+from fedlv.anatomy import MYOCARDIUM
 from fedlv.data.images.volume import Spacing
-from fedlv.data.labels.coverage import labelled_slices
-from fedlv.data.labels.legend import IGNORE, Legend
-from fedlv.errors import UserError
+from fedlv.data.labels.legend import Legend
 
-_GRID_TOLERANCE_MM = 0.01
-_LABEL_TOLERANCE = 0.02  # labels rescaled through 8 bits are off by up to 3 / 510
+EVERY_PHASE = ""  # of a row that stands for all the frames that its label names
+UNKNOWN_PHASE = "single"
 
 
 @dataclass(frozen=True)
 class Scan:
+    """Where a scan lies. `image` and `label` are each a file or a folder."""
+
     subject: str
     phase: str
     image: Path
     label: Path
-    frame: int | None = None  # from 0, in a 4D file
+    frame: int | None = None  # from 0, in a cine
     split: str | None = None
+    further_labels: tuple[Path, ...] = ()
+    # The subject and phase by which stored studies know this scan, if its name was read otherwise in 0.1.0.
+    stored_as: tuple[str, str] | None = None
+    row: "Scan | None" = field(default=None, repr=False)  # the EVERY_PHASE row that this is one frame of
+
+    @property
+    def labels(self) -> tuple[Path, ...]:
+        """Every file or folder of labels."""
+        return (self.label, *self.further_labels)
+
+    def in_phase(self, phase: str, frame: int | None) -> "Scan":
+        """One of the frames that this row stands for. A row that names its phase stands for itself."""
+        return replace(self, phase=phase, frame=frame, row=self) if self.phase == EVERY_PHASE else self
 
 
 @dataclass(frozen=True)
 class LabelledScan:
-    """Arrays are (slices, rows, columns). `label` has the file's values, and `mask` has fedlv's."""
+    """A scan in memory. Arrays are (slices, rows, columns), and `mask` has the values of `fedlv.anatomy`.
+
+    `label` has the file's own values, which `legend` explains. `notes` name input that was left out; they
+    hold paths, and so stay at the site.
+    """
 
     scan: Scan
     image: np.ndarray
@@ -40,59 +55,10 @@ class LabelledScan:
     # For each structure that is labelled anywhere, the slices on which it is: bool (slices,).
     labelled: Mapping[str, np.ndarray]
     ignored: np.ndarray | None = None  # voxels that are neither a structure nor background
+    legend: Legend = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
 
     @property
     def has_myocardium(self) -> bool:
+        """Whether the wall is labelled on any slice."""
         return MYOCARDIUM.name in self.labelled
-
-
-class ScanReader:
-    """Reads scans, remembering the last pair of files because ED and ES often share them."""
-
-    def __init__(self, values: Legend, *, sparse: bool = False) -> None:
-        self._values, self._sparse = values, sparse
-        self._read_pair = lru_cache(maxsize=1)(_read_pair)
-
-    def read(self, scan: Scan) -> LabelledScan:
-        images, labels, spacing = self._read_pair(scan.image, scan.label)
-        frame = scan.frame or 0
-        if scan.frame is None and len(images) > 1:
-            raise UserError(
-                f"{scan.image}: holds {len(images)} frames. Name one in a 'frame' column of cases.csv."
-            )
-        if frame >= len(images):
-            raise UserError(
-                f"{scan.image}: {scan.phase} is frame {frame}, but the frames are 0 to {len(images) - 1}. "
-                "Correct the frame number."
-            )
-        label = np.rint(labels[frame])
-        if np.abs(labels[frame] - label).max() > _LABEL_TOLERANCE:
-            raise UserError(f"{scan.label}: holds fractional values. Resample labels by nearest neighbour.")
-        mask = np.zeros(label.shape, np.uint8)
-        for name, structure in STRUCTURES.items():
-            mask[np.isin(label, self._values.get(name, ()))] = structure.value
-        ignored = np.isin(label, self._values.get(IGNORE, ()))
-        labelled = labelled_slices(mask, sparse=self._sparse)
-        return LabelledScan(
-            scan, images[frame], label, mask, spacing, labelled, ignored if ignored.any() else None
-        )
-
-    def each(self, scans: Iterable[Scan]) -> Iterator[LabelledScan]:
-        yield from map(self.read, scans)
-        self._read_pair.cache_clear()
-
-
-def _read_pair(image_path: Path, label_path: Path) -> tuple[np.ndarray, np.ndarray, Spacing]:
-    image, label = NiftiFile(image_path), NiftiFile(label_path)
-    if (image.frames, image.shape) != (label.frames, label.shape):
-        difference = f"shape {(label.frames, *label.shape)} against {(image.frames, *image.shape)}"
-    elif not np.allclose(image.spacing, label.spacing, rtol=1e-3):
-        difference = "their spacings differ"
-    elif not np.allclose(image.affine_mm, label.affine_mm, atol=_GRID_TOLERANCE_MM):
-        difference = "it is flipped, rotated or shifted"
-    else:
-        return image.read().voxels, label.read().voxels, image.spacing
-    raise UserError(
-        f"{label_path}: not on the same grid as {image_path.name} ({difference}). "
-        "Export the label again on the image's grid."
-    )

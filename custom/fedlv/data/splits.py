@@ -1,7 +1,7 @@
 """Training, validation and test subsets. The unit is the subject, so ED and ES stay together."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from fedlv.data.scan import Scan
 from fedlv.errors import UserError
@@ -10,15 +10,20 @@ SUBSETS = ("train", "validation", "test")
 Splits = dict[str, list[str]]
 
 
+def draw_order(subjects: Iterable[str], seed: int) -> list[str]:
+    """The subjects in the order in which a random split deals them out: training first, test last."""
+    # A hash, unlike a random generator, gives the same order in every version of every library.
+    return sorted(
+        set(subjects),
+        key=lambda subject: hashlib.sha256(f"{seed}/{subject.casefold()}".encode(errors="replace")).digest(),
+    )
+
+
 def split_subjects(scans: Sequence[Scan], seed: int) -> Splits:
     """Follow the `split` column if there is one, and otherwise draw 50/25/25."""
     if any(scan.split for scan in scans):
         return _given_splits(scans)
-    # A hash, unlike a random generator, gives the same order in every version of every library.
-    shuffled = sorted(
-        {scan.subject for scan in scans},
-        key=lambda subject: hashlib.sha256(f"{seed}/{subject.casefold()}".encode(errors="replace")).digest(),
-    )
+    shuffled = draw_order((scan.subject for scan in scans), seed)
     train_end = (len(shuffled) + 1) // 2
     validation_end = train_end + (len(shuffled) - train_end) // 2
     parts = (shuffled[:train_end], shuffled[train_end:validation_end], shuffled[validation_end:])

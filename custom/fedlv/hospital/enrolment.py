@@ -1,17 +1,24 @@
 """A site joins a study, or shows that it is unchanged since it joined."""
 
 import shutil
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
-from fedlv.data.checks import require_sound
+from fedlv.data.checks import inspect_site, require_sound
 from fedlv.data.site import Site
 from fedlv.data.splits import Splits, split_subjects
-from fedlv.files import read_json, write_json
+from fedlv.data.store import forget_others
+from fedlv.files import read_json, write_bytes, write_json
 from fedlv.hospital.state import FORMAT_VERSION, SiteState
 from fedlv.protocol.reports import Fault, SiteError
 from fedlv.settings import Settings
 
+_PUT_BACK = "Put that back, or start a new study in another folder."
+
 
 def require_enough_subjects(site: Site, splits: Splits) -> None:
+    """Refuse a site whose training subjects are too few to hide any one of them."""
     count, needed = len(splits["train"]), site.config.privacy.min_training_subjects
     if count < needed:
         raise SiteError(
@@ -21,31 +28,104 @@ def require_enough_subjects(site: Site, splits: Splits) -> None:
         )
 
 
+def with_store(site: Site, state: SiteState) -> Site:
+    """The same site, keeping the scans that it decodes in `state`, where `enrol` and other processes look."""
+    root, cache = state.root.resolve(), state.cache.resolve()
+    folders = {site.folder.resolve(), site.source.resolve()}
+    files = {path.resolve() for row in site.rows for path in (row.image, *row.labels)}
+    if any(root.is_relative_to(folder) or folder.is_relative_to(root) for folder in folders) or any(
+        file.is_relative_to(cache) for file in files
+    ):
+        raise SiteError(
+            Fault.BAD_CONFIGURATION,
+            f"The study's folder {state.root} and the data of {site.folder} lie one inside the other. "
+            "Choose folders that are apart.",
+        )
+    return replace(site, store=_store(state))
+
+
 def enrol(site: Site, state: SiteState, settings: Settings, *, checked: bool = False) -> Splits:
-    """Check the data and fix the splits or, in a study under way, make sure that nothing has changed."""
-    if not checked and (site.listing_problems or not state.enrolment.exists()):
+    """Check the data and fix the splits or, in a study under way, make sure that nothing has changed.
+
+    `checked` says that `require_sound` has already passed the site.
+    """
+    site = with_store(site, state)
+    stored = read_json(state.enrolment) if state.enrolment.exists() else None
+    if not checked and (site.listing_problems or not stored):
         require_sound(site)
         checked = True
-    enrolment = {
+    enrolment: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "data": site.fingerprint(),
+        "labels": _label_rules(site),
         "settings": settings.identity(),
     }
-    stored = read_json(state.enrolment) if state.enrolment.exists() else None
-    if stored and stored["data"] == enrolment["data"] and not settings.differences(stored["settings"]):
-        return read_json(state.splits)["subjects"]
-    if stored and state.histograms.exists():
-        remedy = "Put that back, or start a new study in another folder."
-        if changes := settings.differences(stored["settings"]):
-            raise SiteError(Fault.SETTINGS_CHANGED, f"{state.root}: {'; '.join(changes)}. {remedy}")
-        raise SiteError(
-            Fault.DATA_CHANGED, f"{site.folder}: the data changed after this study began. {remedy}"
-        )
+    if stored:
+        begun, changes = state.histograms.exists(), settings.differences(stored["settings"])
+        same_data = all(stored.get(key, enrolment[key]) == enrolment[key] for key in ("data", "labels"))
+        if same_data and not changes:
+            if "labels" in stored:
+                return read_json(state.splits)["subjects"]
+            if splits := _first_splits(site, state, checked=checked):
+                return splits
+        elif begun and changes:
+            raise SiteError(Fault.SETTINGS_CHANGED, f"{state.root}: {'; '.join(changes)}. {_PUT_BACK}")
+        elif begun:
+            raise SiteError(
+                Fault.DATA_CHANGED, f"{site.folder}: the data changed after this study began. {_PUT_BACK}"
+            )
     if not checked:
         require_sound(site)
-    splits = split_subjects(site.scans, settings.split_seed)
+    splits = split_subjects(site.rows, settings.split_seed)
     state.enrolment.unlink(missing_ok=True)
-    shutil.rmtree(state.cache, ignore_errors=True)
+    _clear_cache(site, state)
     write_json(state.splits, {"format_version": FORMAT_VERSION, "subjects": splits})
     write_json(state.enrolment, enrolment)
     return splits
+
+
+def _label_rules(site: Site) -> dict[str, Any]:
+    """All that decides the masks besides the files. Studies of fedlv 0.1.0 did not record it."""
+    values, own = (
+        {name: list(each) for name, each in legend.items()}
+        for legend in (site.labels, site.config.labels or {})
+    )
+    return {"legend": values | own, "sparse": site.config.sparse_labels}
+
+
+def _store(state: SiteState) -> Path:
+    return state.cache / "scans"
+
+
+def _clear_cache(site: Site, state: SiteState) -> None:
+    """Delete whatever was made from other splits or settings. Decoded scans depend on neither."""
+    forget_others(_store(state), site.rows)
+    for path in set(state.cache.glob("*")) - {_store(state)}:
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+
+
+def _first_splits(site: Site, state: SiteState, *, checked: bool) -> Splits | None:
+    """The splits that fedlv 0.1.0 stored, under today's names. It could take one patient for two.
+
+    If it did, the study is refused or, if it has not begun, None asks for new splits.
+    """
+    today = {row.stored_as[0]: row.subject for row in site.rows if row.stored_as}
+    stored = read_json(state.splits)["subjects"]
+    splits = {subset: sorted({today.get(name, name) for name in names}) for subset, names in stored.items()}
+    twice = [name for name in site.subjects if sum(name in names for names in splits.values()) > 1]
+    causes = [f"{name} is in two of its subsets." for name in twice]
+    verified = state.cache / "one-name-a-heart"
+    if not (causes or checked or verified.exists()):
+        causes = inspect_site(site).shared_hearts
+        if not causes:
+            write_bytes(verified, b"")
+    if causes and state.histograms.exists():
+        raise SiteError(
+            Fault.MIS_SPLIT,
+            f"{state.root}: this study took one patient for two subjects when it split them, so its scores "
+            f"cannot be trusted. {causes[0]} Start a new study in another folder.",
+        )
+    return None if causes else splits

@@ -10,16 +10,19 @@ def labelled_slices(mask: np.ndarray, *, sparse: bool = False) -> dict[str, np.n
 
     A slice beyond the ends of a structure labels it as absent. One that was skipped between its ends
     does not, nor does one that has the cavity but lacks its wall. If the site contoured only a
-    sample of slices (`sparse`), a structure is labelled just where it is drawn.
+    sample of slices (`sparse`), a structure is labelled just where it is drawn. So is one that is
+    drawn on under a third as many slices as the cavity.
     """
     drawn = {name: (mask == each.value).any(axis=(1, 2)) for name, each in STRUCTURES.items()}
     labelled = {}
     for name, slices in drawn.items():
         if slices.any():
             expected = slices | drawn[CAVITY.name] if STRUCTURES[name].clean_up == "wall" else slices
-            labelled[name] = slices if sparse else slices | ~_from_first_to_last(expected)
+            sampled = sparse or 3 * slices.sum() < drawn[CAVITY.name].sum()
+            labelled[name] = slices if sampled else slices | ~from_first_to_last(expected)
     return labelled
 
 
-def _from_first_to_last(slices: np.ndarray) -> np.ndarray:
+def from_first_to_last(slices: np.ndarray) -> np.ndarray:
+    """True from the first true slice to the last."""
     return np.logical_or.accumulate(slices) & np.logical_or.accumulate(slices[::-1])[::-1]

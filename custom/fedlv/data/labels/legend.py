@@ -14,6 +14,14 @@ EPICARDIUM = "epicardium"  # the wall's outer outline, so the wall together with
 # For each structure, IGNORE or EPICARDIUM, the label values or the segment names that stand for it.
 Legend = Mapping[str, tuple[int | str, ...]]
 
+_LEFT = r"(lv ?|left ventric(le|ular) )?"
+_PAPILLARY = _LEFT + r"(pap(illary)?( muscles?)?|trabecula(e|tions?))( ?\d)?"
+_OTHER_SPELLINGS = {EPICARDIUM: _LEFT + r"epi(cardium|cardial)?", IGNORE: r"ignored?|unlabell?ed"}
+# Words that say nothing of the structure, as in 'LV Endo contour (ED)'.
+_FILLER = re.compile(
+    r"\b(e[ds]|sax?|contours?|border|mask|roi|seg(ment(ation)?)?|heart)\b|[()]|(?<=endo)cardial"
+)
+
 
 def legend_of(**values: int) -> Legend:
     """A legend with one value for each structure."""
@@ -34,7 +42,7 @@ def parse_legend(written: Any) -> Legend:
             raise ValueError(f"'{name}' is given twice. Keep one.")
         listed = given if isinstance(given, list | tuple) else [] if given is None else [given]
         legend[name] = tuple(dict.fromkeys(_value_or_name(each, name) for each in listed))
-    if not legend.get(CAVITY.name):
+    if not legend.get(CAVITY.name) and (CAVITY.name in legend or not legend or _has_values(legend)):
         raise ValueError(f"{CAVITY.name}: this key is required.")
     owners: dict[int | str, str] = {}
     for name, values in legend.items():
@@ -42,6 +50,10 @@ def parse_legend(written: Any) -> Legend:
             if owners.setdefault(value, name) != name:
                 raise ValueError(f"{owners[value]} and {name} need different values.")
     return legend
+
+
+def _has_values(legend: Legend) -> bool:
+    return any(isinstance(value, int) for values in legend.values() for value in values)
 
 
 def _value_or_name(written: Any, structure: str) -> int | str:
@@ -57,22 +69,41 @@ def _value_or_name(written: Any, structure: str) -> int | str:
 
 
 def overridden(usual: Legend, own: Legend | None) -> Legend:
-    """The layout's legend, unless site.yaml has one.
+    """The values in a site's mask files: the layout's, unless site.yaml gives others.
 
-    One that repeats the layout's cavity and myocardium shows that the files follow the layout, so the
-    layout supplies the structures that it does not mention.
+    If site.yaml repeats the layout's cavity and myocardium, the files follow the layout, which then
+    supplies the structures that site.yaml does not mention.
     """
-    if own is None:
-        return usual
-    agrees = all(own.get(each.name) == usual.get(each.name) for each in (CAVITY, MYOCARDIUM))
-    taken = {value for values in own.values() for value in values}
-    rest = {name: values for name, values in usual.items() if agrees and taken.isdisjoint(values)}
-    return {name: values for name, values in {**rest, **own}.items() if values}
+    own = own or {}
+    given = {name: tuple(each for each in values if isinstance(each, int)) for name, values in own.items()}
+    agrees = all(given.get(each.name, ()) == usual.get(each.name, ()) for each in (CAVITY, MYOCARDIUM))
+    taken = {value for values in given.values() for value in values}
+    inherited = {
+        name: values
+        for name, values in usual.items()
+        if (agrees or name == IGNORE or not taken) and taken.isdisjoint(values) and own.get(name) != ()
+    }
+    return inherited | {name: values for name, values in given.items() if values}
 
 
-def structure_spelt(name: str) -> str | None:
-    """The structure that a label's name stands for, if it is one of the usual spellings."""
-    return next((each.name for each in STRUCTURES.values() if re.fullmatch(each.spellings, name)), None)
+def meaning_of(name: str) -> str | None:
+    """The structure, IGNORE or EPICARDIUM that a label's name stands for, if it is a usual spelling."""
+    words = " ".join(_FILLER.sub(" ", plain_key(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).split())
+    spellings = {each.name: each.spellings for each in STRUCTURES.values()} | _OTHER_SPELLINGS
+    if re.fullmatch(_PAPILLARY, words):
+        return CAVITY.name
+    found = (
+        key
+        for key, pattern in spellings.items()
+        for each in (plain_key(name), words)
+        if re.fullmatch(pattern, each)
+    )
+    return next(found, None)
+
+
+def is_papillary(name: str) -> bool:
+    """Whether a label's name is that of the papillary muscles, which count as cavity."""
+    return bool(re.search(_PAPILLARY, plain_key(name))) and meaning_of(name) == CAVITY.name
 
 
 def describe(legend: Legend, names: Iterable[str] | None = None) -> str:

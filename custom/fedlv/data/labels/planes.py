@@ -1,0 +1,118 @@
+"""Where a contour or a SEG frame lies on an image: by patient coordinates, and by the image that it names."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from pydicom import Dataset
+from scipy import ndimage
+from skimage.draw import polygon2mask
+
+from fedlv.data.images import Image
+from fedlv.data.images.dicom_images import DicomImage
+from fedlv.data.labels.segments import Region, Segment
+from fedlv.errors import UserError
+
+Reference = tuple[str, int | None]  # a SOP instance UID and, in a multi-frame file, the frame from 0
+_OFF_SLICE = 0.35  # of the slice spacing
+_MAX_TILT = 0.1  # radians
+
+
+def references_in(items: Iterable[Dataset]) -> list[Reference]:
+    """The images that the items of a DICOM sequence refer to."""
+    return [
+        (str(item.ReferencedSOPInstanceUID), None if number is None else int(number) - 1)
+        for item in items
+        if item.get("ReferencedSOPInstanceUID")
+        for number in np.ravel(item.get("ReferencedFrameNumber") or None)
+    ]
+
+
+def plane_of(position: np.ndarray, orientation: np.ndarray, pixel_spacing: Sequence[float]) -> np.ndarray:
+    """The 3 x 3 matrix from (column, row, 1) of a DICOM pixel array to patient mm."""
+    return np.column_stack([orientation[0] * pixel_spacing[1], orientation[1] * pixel_spacing[0], position])
+
+
+class Slices:
+    """Puts what `file` draws onto the slices of `image`, whose grid may be that of none of its sources."""
+
+    def __init__(self, image: Image, file: Path) -> None:
+        self._image, self._file = image, file
+        self._shape = image.volume.voxels.shape[2:]
+        self._to_index = np.linalg.inv(image.affine)[:3]
+        self._depths = np.arange(image.volume.voxels.shape[1], dtype=float)
+        self._shown: dict[DicomImage, list[tuple[int, int]]] = defaultdict(list)
+        self._by_uid: dict[str, list[DicomImage]] = defaultdict(list)
+        for index, cine in enumerate(image.sources or ()):
+            for frame, source in enumerate(cine):
+                if source:
+                    self._shown[source].append((index, frame))
+        for source, places in self._shown.items():
+            self._by_uid[source.uid].append(source)
+            middle = plane_of(source.position, source.orientation, source.pixel_spacing)
+            self._depths[places[0][0]] = self._indices(middle @ [*np.divide(source.shape[::-1], 2), 1])[0]
+
+    @property
+    def sources(self) -> list[DicomImage]:
+        """The DICOM images in the cine."""
+        return list(self._shown)
+
+    def outline(self, segment: Segment, points: np.ndarray, references: list[Reference]) -> Region:
+        """The inside of a polygon of (n, 3) points in patient mm."""
+        indices = self._indices(points)
+        extent = np.ptp(points, axis=0).max()
+        tilt = np.ptp(indices[:, 0]) * self._image.volume.spacing[0] / max(extent, 1.0)
+        region = self._locate(segment, indices[:, 0].mean(), tilt, references)
+        return (
+            region
+            if region.slice is None
+            else replace(region, pixels=polygon2mask(self._shape, indices[:, 1:]))
+        )
+
+    def outline_on(self, segment: Segment, points: np.ndarray, source: DicomImage) -> Region:
+        """The inside of a polygon of (n, 2) columns and rows of one of the cine's images."""
+        plane = plane_of(source.position, source.orientation, source.pixel_spacing)
+        return self.outline(segment, points @ plane[:, :2].T + plane[:, 2], [(source.uid, source.frame)])
+
+    def bitmap(
+        self, segment: Segment, pixels: np.ndarray, plane: np.ndarray, references: list[Reference]
+    ) -> Region:
+        """A boolean (rows, columns) DICOM frame that lies in `plane`."""
+        to_index = self._to_index[:, :3] @ plane + np.outer(self._to_index[:, 3], [0, 0, 1])
+        slope = to_index[0, :2] * self._image.volume.spacing[0] / np.linalg.norm(plane[:, :2], axis=0)
+        centre = [*ndimage.center_of_mass(pixels.T), 1]
+        region = self._locate(segment, to_index[0] @ centre, np.hypot(*slope), references)
+        if region.slice is None:
+            return region
+        to_pixel = np.linalg.inv(np.vstack([to_index[1:], [0, 0, 1]]))
+        placed = ndimage.affine_transform(
+            pixels.T, to_pixel, output_shape=self._shape, order=0, mode="grid-constant"
+        )
+        return replace(region, pixels=placed)
+
+    def _indices(self, points: np.ndarray) -> np.ndarray:
+        return points @ self._to_index[:, :3].T + self._to_index[:, 3]
+
+    def _locate(self, segment: Segment, depth: float, tilt: float, references: list[Reference]) -> Region:
+        nothing = np.zeros((0, 0), bool)
+        if tilt > _MAX_TILT:
+            return Region(self._file, segment, None, nothing)
+        index = int(np.abs(self._depths - depth).argmin())
+        if not abs(self._depths[index] - depth) <= _OFF_SLICE:
+            raise UserError(
+                f"{self._file}: '{segment.name}' is drawn between or beyond the slices of the cine. "
+                "Export it again with the images that it was drawn on."
+            )
+        named = {
+            source
+            for uid, frame in references
+            for source in self._by_uid.get(uid, ())
+            if frame is None or source.frame in (frame, None)
+        }
+        here = [source for source in named if self._shown[source][0][0] == index]
+        frames = tuple(frame for _, frame in self._shown[here[0]]) if len(here) == 1 else ()
+        return Region(
+            self._file, segment, index, nothing, frames, bool(references and self._shown and not here)
+        )

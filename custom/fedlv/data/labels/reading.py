@@ -1,0 +1,88 @@
+"""The one entry point for every label format."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from pydicom import dcmread
+from pydicom.filereader import read_partial
+
+from fedlv.data.folder import is_clutter, volume_stem, walk_files
+from fedlv.data.images import Image, read_image
+from fedlv.data.labels.contour_text import CONTOUR_NAME, text_regions
+from fedlv.data.labels.cvi42 import cvi42_regions
+from fedlv.data.labels.dicom_seg import seg_regions
+from fedlv.data.labels.legend import Legend
+from fedlv.data.labels.marking import Labels
+from fedlv.data.labels.masks import MaskFile
+from fedlv.data.labels.planes import Slices
+from fedlv.data.labels.rtstruct import rtstruct_regions
+from fedlv.data.labels.segments import Region, compose
+from fedlv.errors import UserError
+
+_FORMATS = "SEG, RTSTRUCT, .cvi42wsx, contour text, or a NIfTI, NRRD or MetaImage mask"
+_DICOM_READERS = {"SEG": seg_regions, "RTSTRUCT": rtstruct_regions}
+_MODALITY = 0x00080060
+
+
+def read_pair(scan: Path, labels: Sequence[Path], legend: Legend, own: Legend) -> tuple[Image, Labels]:
+    """An image, and on its grid the labels in some files or folders.
+
+    `legend` explains the values in mask files. Named segments follow `own`, site.yaml's legend.
+    """
+    with warnings.catch_warnings(action="ignore"):  # anonymisers leave many invalid values
+        files = [file for path in labels for file in (_files_in(path) if path.is_dir() else [path])]
+        if not any(map(volume_stem, files)):
+            image = read_image(scan)
+            regions = [region for file in files for region in _regions(file, image)]
+            return image, compose(regions, image, own, labels[0])
+    if len(files) > 1:
+        raise UserError(
+            f"{files[0]}: {files[1].name} labels the same scan. Keep one, or give each a row of cases.csv "
+            "with its phase and frame."
+        )
+    mask = MaskFile(files[0])  # first, because it shrinks once it is read
+    image = read_image(scan)
+    return image, mask.on(image, legend, own)
+
+
+def _files_in(folder: Path) -> list[Path]:
+    """The contour files in a folder or, if it has none, its masks."""
+    files = [path for path in walk_files(folder) if path.is_file() and not is_clutter(path.name)]
+    found = [path for path in files if _kind(path)] or [path for path in files if volume_stem(path)]
+    if not found:
+        raise UserError(f"{folder}: holds no labels ({_FORMATS}). Add them, or take this subject out.")
+    return found
+
+
+def _kind(path: Path) -> str | None:
+    if CONTOUR_NAME.fullmatch(path.name):
+        return "text"
+    if path.suffix.lower() == ".cvi42wsx":
+        return "cvi42"
+    with suppress(Exception), path.open("rb") as file:  # pydicom fails in many ways on a stray file
+        # The modality comes early, and the rest of an image's header is slow to read.
+        header = read_partial(file, lambda tag, *_: tag > _MODALITY, force=True)
+        if header.Modality in _DICOM_READERS:
+            return str(header.Modality)
+    return None
+
+
+def _regions(path: Path, image: Image) -> Iterator[Region]:
+    if not path.exists():
+        raise UserError(f"{path}: no such file. Check the name.")
+    kind = _kind(path)
+    if not kind:
+        raise UserError(f"{path}: not a label that fedlv reads. Give {_FORMATS}.")
+    try:
+        slices = Slices(image, path)
+        if kind in _DICOM_READERS:
+            yield from _DICOM_READERS[kind](dcmread(path, force=True), slices)
+        else:
+            yield from (text_regions if kind == "text" else cvi42_regions)(path, slices)
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:  # each parser and decoder has its own errors
+        cause = str(error).partition("\n")[0]
+        raise UserError(f"{path}: not readable as {kind} ({cause}). Copy or export it again.") from None

@@ -1,0 +1,135 @@
+"""Named segments, as SEG, RTSTRUCT, 3D Slicer and contour files have them, put together as one label."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from fedlv.anatomy import CAVITY, MYOCARDIUM, STRUCTURES
+from fedlv.data.images import Image
+from fedlv.data.labels.coverage import from_first_to_last
+from fedlv.data.labels.legend import EPICARDIUM, IGNORE, Legend, legend_of, meaning_of
+from fedlv.data.labels.marking import Labels
+from fedlv.data.text import plain_key
+from fedlv.errors import UserError
+
+_IGNORED_VALUE = 255
+_OTHER_PARTS = re.compile(r"\b(rv|right|la|ra|atri|scar|lge|infarct)")
+
+
+@dataclass(frozen=True)
+class Segment:
+    """What a file says of one structure. `code` is a concept's identifier and meaning."""
+
+    name: str
+    number: int | None = None
+    code: tuple[str, str] | None = None
+
+    def meaning(self, own: Legend) -> str | None:
+        """By the name in site.yaml's legend `own`, a usual name, the code, or else the number in `own`."""
+        listed = {value: name for name, values in own.items() for value in values}
+        found = listed.get(plain_key(self.name)) or meaning_of(self.name) or self._coded()
+        found = found or listed.get(self.number or 0)
+        return None if own.get(found or "") == () else found
+
+    def _coded(self) -> str | None:
+        if not self.code:
+            return None
+        found = next((name for name, each in STRUCTURES.items() if each.code[0] == self.code[0]), None)
+        found = found or meaning_of(self.code[1])
+        # 'RV wall' and 'scar' can carry the code of myocardium too.
+        left_ventricular = found in (CAVITY.name, MYOCARDIUM.name, EPICARDIUM)
+        return None if left_ventricular and _OTHER_PARTS.search(plain_key(self.name)) else found
+
+
+@dataclass(frozen=True)
+class Region:
+    """A segment on one slice of the image, or on none (`slice` None) if it was drawn in another plane.
+
+    `frames` are those that show the image that it was drawn on. It is `stray` if it names an image that
+    the cine lacks.
+    """
+
+    file: Path
+    segment: Segment
+    slice: int | None
+    pixels: np.ndarray
+    frames: tuple[int, ...] = ()
+    stray: bool = False
+
+
+def compose(regions: Iterable[Region], image: Image, own: Legend, source: Path) -> Labels:
+    """Paint the regions of all a scan's files. Where they overlap, the cavity covers the wall around it."""
+    regions = [region for region in regions if region.slice is None or region.pixels.any()]
+    meanings = {segment: segment.meaning(own) for segment in {region.segment for region in regions}}
+    notes = [
+        f"{region.file}: '{region.segment.name}' is no structure that fedlv knows, and counts as background."
+        if region.slice is not None
+        else f"{region.file}: contours in another plane than the short-axis cine are left out."
+        for region in regions
+        if region.slice is None or not meanings[region.segment]
+    ]
+    used = [region for region in regions if region.slice is not None and meanings[region.segment]]
+    if not any(meanings[region.segment] == CAVITY.name for region in used):
+        names = sorted({f"'{region.segment.name}'" for region in regions if region.slice is not None})
+        raise UserError(
+            f"{source}: cannot tell the cavity from the names {', '.join(names)}. Give them in site.yaml, as "
+            f"in labels: {{lv: {names[0]}}}."
+            if names
+            else f"{source}: nothing is drawn on the slices of the short-axis cine. Export its contours."
+        )
+    if all(region.stray for region in used):
+        notes.append(f"{source}: refers to none of the cine's images, and is placed by position alone.")
+    painted: dict[int | None, dict[tuple[str, int], np.ndarray]] = defaultdict(dict)
+    drawn: dict[tuple[object, ...], Region] = {}
+    for region, frame in zip(used, _frames(used), strict=True):
+        place = (str(meanings[region.segment]), region.slice or 0)
+        other = drawn.setdefault((frame, *place, plain_key(region.segment.name)), region)
+        if other.file != region.file and not np.array_equal(other.pixels, region.pixels):
+            raise UserError(
+                f"{region.file}: draws '{region.segment.name}' on the same slice and frame as {other.file}, "
+                "but differently. Keep one."
+            )
+        painted[frame][place] = painted[frame].get(place, False) | region.pixels
+    shape = image.volume.voxels.shape[1:]
+    legend = legend_of(**{name: each.value for name, each in STRUCTURES.items()}, ignore=_IGNORED_VALUE)
+    frames = {frame: _paint(planes, shape, legend) for frame, planes in painted.items()}
+    return Labels(frames, legend, tuple(dict.fromkeys(notes)))
+
+
+def _frames(regions: list[Region]) -> list[int | None]:
+    """The frame of each region. One that names no image takes the frame of the rest of its file."""
+    if not any(region.frames for region in regions):
+        return [None] * len(regions)
+    # A slice with fewer frames than the cine shows one image at two of them.
+    votes = Counter(frame for region in regions for frame in region.frames)
+    chosen = [max(region.frames, key=votes.__getitem__, default=None) for region in regions]
+    in_file = defaultdict(set)
+    for region, frame in zip(regions, chosen, strict=True):
+        in_file[region.file] |= {frame} - {None}
+    for region in regions:
+        if region.stray or not (region.frames or len(in_file[region.file]) == 1):
+            raise UserError(
+                f"{region.file}: '{region.segment.name}' is drawn on an image that is not in the cine, such "
+                "as a slice that was taken again. Export the images that were contoured, and no others."
+            )
+    return [
+        next(iter(in_file[region.file])) if frame is None else frame
+        for region, frame in zip(regions, chosen, strict=True)
+    ]
+
+
+def _paint(planes: dict[tuple[str, int], np.ndarray], shape: tuple[int, ...], legend: Legend) -> np.ndarray:
+    label = np.zeros(shape, np.uint8)
+    has_cavity = np.array([(CAVITY.name, index) in planes for index in range(shape[0])])
+    skipped = from_first_to_last(has_cavity) & ~has_cavity
+    order = [EPICARDIUM, MYOCARDIUM.name, CAVITY.name, IGNORE]
+    order = [name for name in STRUCTURES if name not in order] + order
+    for (name, index), pixels in sorted(planes.items(), key=lambda item: order.index(item[0][0])):
+        # An outer outline gives the wall only together with the inner one.
+        if not (name == EPICARDIUM and skipped[index]):
+            label[index, pixels] = legend[MYOCARDIUM.name if name == EPICARDIUM else name][0]
+    return label

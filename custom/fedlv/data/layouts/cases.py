@@ -1,0 +1,48 @@
+"""cases.csv: a table with a row for each scan, or for each labelled cine."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from fedlv.data.config import SiteConfig
+from fedlv.data.folder import find_path, volume_stem
+from fedlv.data.labels.legend import legend_of, overridden
+from fedlv.data.layouts.listing import Listing, phase_named
+from fedlv.data.scan import Scan
+from fedlv.data.text import plain_key, read_table, whole_number
+from fedlv.errors import UserError, suggest
+
+_REQUIRED = ("subject", "image", "label")
+_SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
+    ("validation", "val", "valid"), "validation"
+)
+
+
+def list_cases(table: Path, config: SiteConfig) -> Listing:
+    """The table's rows. Those that differ only in their contour file, such as a SEG a series, become one."""
+    listing = Listing("cases.csv", overridden(legend_of(lv=1, myocardium=2), config.labels))
+    joined: dict[tuple[object, ...], int] = {}
+    for place, row in read_table(table, _REQUIRED, ("phase", "split", "frame")):
+        with listing.noting_problems():
+            scan = _scan(table, place, row)
+            key = (scan.subject.casefold(), scan.phase, scan.image, scan.frame, scan.split)
+            at = len(listing.scans) if volume_stem(scan.label) else joined.setdefault(key, len(listing.scans))
+            if at == len(listing.scans):
+                listing.scans.append(scan)
+            else:
+                first = listing.scans[at]
+                listing.scans[at] = replace(first, further_labels=(*first.further_labels, scan.label))
+    return listing
+
+
+def _scan(table: Path, place: str, row: dict[str, str]) -> Scan:
+    if blank := [name for name in _REQUIRED if not row[name]]:
+        raise UserError(f"{place}: no {' or '.join(blank)}. Fill it in, or delete the row.")
+    split = plain_key(row["split"])
+    if split and split not in _SPLITS:
+        raise UserError(f"{place}: unknown split '{split}'. {suggest(split, set(_SPLITS.values()))}")
+    image, label = (find_path(table.parent, row[name]) for name in ("image", "label"))
+    if not (image and label):
+        missing = row["label" if image else "image"]
+        raise UserError(f"{place}: no such file: {missing}. Give its path from the table's folder.")
+    frame = whole_number(row["frame"], f"{place}: frame") if row["frame"] else None
+    return Scan(row["subject"], phase_named(row["phase"]), image, label, frame, _SPLITS.get(split))

@@ -1,0 +1,38 @@
+"""What every layout gives, and the spellings of a phase that they share."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from fedlv.data.labels.legend import Legend
+from fedlv.data.scan import Scan
+from fedlv.data.text import plain_key
+from fedlv.errors import UserError
+
+_PHASES = {"ED": r"ed|(end ?)?diastol(e|ic)", "ES": r"es|(end ?)?systol(e|ic)"}
+
+
+@dataclass
+class Listing:
+    """A layout's rows and what its masks' values mean. `unlabelled` counts subjects that it sets aside."""
+
+    layout: str
+    labels: Legend
+    scans: list[Scan] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    unlabelled: int = 0
+
+    @contextmanager
+    def noting_problems(self) -> Iterator[None]:
+        """One bad entry must not hide the next."""
+        try:
+            yield
+        except UserError as error:
+            self.problems.append(str(error))
+
+
+def phase_named(written: str) -> str:
+    """ED or ES however it is spelt, and any other phase in lower case."""
+    named = (phase for phase, spellings in _PHASES.items() if re.fullmatch(spellings, plain_key(written)))
+    return next(named, written.lower())

@@ -1,0 +1,122 @@
+"""From a scan's files to its image and mask."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from fedlv.anatomy import CAVITY
+from fedlv.data.config import SiteConfig
+from fedlv.data.images import Image
+from fedlv.data.labels.coverage import labelled_slices
+from fedlv.data.labels.legend import Legend
+from fedlv.data.labels.marking import Labels, mask_of
+from fedlv.data.labels.reading import read_pair
+from fedlv.data.scan import EVERY_PHASE, UNKNOWN_PHASE, LabelledScan, Scan
+from fedlv.data.store import ScanStore
+from fedlv.errors import UserError
+
+_NAME_THE_FRAME = "Name it in a 'frame' column of cases.csv, counting from 0."
+
+
+class ScanReader:
+    """Reads scans, remembering the last files because ED and ES often share them.
+
+    `found` is filled with the scans that each row stands for.
+    """
+
+    def __init__(
+        self, legend: Legend, config: SiteConfig, store: Path | None, found: dict[Scan, tuple[Scan, ...]]
+    ) -> None:
+        self._legend, self._config, self._found = legend, config, found
+        self._store = store and ScanStore(store, (legend, config.labels, config.sparse_labels))
+        self._files: dict[tuple[Path, ...], tuple[Image, Labels]] = {}
+        self._row: dict[Scan, list[LabelledScan]] = {}
+
+    def read(self, scan: Scan) -> LabelledScan:
+        """One of a site's scans. Raises `UserError` if it cannot be read."""
+        for loaded in self.read_row(scan.row or scan):
+            if scan.row is None or loaded.scan.frame == scan.frame:
+                return replace(loaded, scan=scan)
+        raise UserError(f"{scan.label}: changed while it was being read. Run the command again.")
+
+    def each(self, scans: Iterable[Scan]) -> Iterator[LabelledScan]:
+        """The scans, one after the other."""
+        yield from map(self.read, scans)
+        self._files.clear()
+        self._row.clear()
+
+    def read_row(self, row: Scan) -> list[LabelledScan]:
+        """What a row of the site's listing stands for: one scan or, with no phase, each labelled frame."""
+        if row not in self._row:
+            self._row.clear()
+            self._found.setdefault(row, (row,))
+            self._row[row] = self._store.get(row, self._decode) if self._store else self._decode(row)
+            self._found[row] = tuple(loaded.scan for loaded in self._row[row])
+        return self._row[row]
+
+    def _decode(self, row: Scan) -> list[LabelledScan]:
+        files = (row.image, *row.labels)
+        if files not in self._files:
+            self._files.clear()  # first, so that two large scans are never in memory together
+            self._files[files] = read_pair(row.image, row.labels, self._legend, self._config.labels or {})
+        image, labels = self._files[files]
+        count = len(image.volume.voxels)
+        if row.frame is not None and row.frame >= count:
+            raise UserError(
+                f"{row.image}: {row.phase or 'the scan'} is frame {row.frame}, but the frames are 0 to "
+                f"{count - 1}. Correct the frame number."
+            )
+        if row.frame is not None or count == 1:
+            return [self._frame(row.in_phase(UNKNOWN_PHASE, row.frame), row.frame or 0, image, labels)]
+        if None in labels.frames:
+            raise UserError(
+                f"{row.label}: does not say to which of the {count} frames of {row.image.name} it belongs. "
+                f"{_NAME_THE_FRAME}"
+            )
+        phases, labels = _phases(row, labels)
+        if row.phase == EVERY_PHASE:
+            return [self._frame(row.in_phase(name, at), at, image, labels) for name, at in phases.items()]
+        frame = phases.get(row.phase, phases.get(UNKNOWN_PHASE))
+        if frame is None:
+            raise UserError(
+                f"{row.label}: labels {len(phases)} frames, and any could be '{row.phase}'. {_NAME_THE_FRAME}"
+            )
+        return [self._frame(row, frame, image, labels)]
+
+    def _frame(self, scan: Scan, frame: int, image: Image, labels: Labels) -> LabelledScan:
+        voxels = image.volume.voxels
+        pixels = voxels[frame].copy() if len(voxels) > 1 else voxels[0]  # a view would keep the whole cine
+        label = labels.frames.get(frame, labels.frames.get(None))
+        if label is None:
+            label = np.zeros(pixels.shape, np.uint8)
+        mask, ignored = mask_of(label, labels.legend)
+        labelled = labelled_slices(mask, sparse=self._config.sparse_labels)
+        if image.sources:  # the pixels in a gap are made up
+            acquired = np.array([cine[frame] is not None for cine in image.sources])
+            labelled = {name: slices & acquired for name, slices in labelled.items()}
+        notes = (*(f"{scan.image}: {note}" for note in image.notes), *labels.notes)
+        return LabelledScan(
+            scan, pixels, label, mask, image.volume.spacing, labelled, ignored, labels.legend, notes
+        )
+
+
+def _phases(row: Scan, labels: Labels) -> tuple[dict[str, int], Labels]:
+    """The labelled frames by phase, of which the fullest is ED and the emptiest ES."""
+    values = labels.legend.get(CAVITY.name, ())
+    drawn = {at: label for at, label in labels.frames.items() if at is not None and label.any()}
+    areas = {at: np.isin(label, values).sum(axis=(1, 2)) for at, label in drawn.items()}
+    frames = sorted(at for at in areas if areas[at].any())
+    if not frames:
+        raise UserError(
+            f"{row.label}: no frame has the cavity. Label it, or set 'labels' in site.yaml."
+        )
+    if bare := sorted(drawn.keys() - frames):
+        note = f"{row.label}: frames with no cavity are left out: {', '.join(map(str, bare))}."
+        labels = replace(labels, notes=(*labels.notes, note))
+    if len(frames) == 1:
+        return {UNKNOWN_PHASE: frames[0]}, labels
+    frames.sort(key=lambda at: areas[at].sum())
+    named = {"ED": frames[-1], "ES": frames[0]}
+    return named | {f"frame{at:02d}": at for at in sorted(frames[1:-1])}, labels

@@ -10,7 +10,7 @@ from fedlv.anatomy import STRUCTURES
 from fedlv.data.folder import volume_stem
 from fedlv.data.hearts import content_key, same_hearts, texture_of
 from fedlv.data.label_checks import FIX_LABELS, label_problem
-from fedlv.data.labels.legend import describe
+from fedlv.data.labels.legend import IGNORE, describe
 from fedlv.data.reader import ScanReader
 from fedlv.data.scan import LabelledScan, Scan
 from fedlv.data.site import Site
@@ -30,6 +30,7 @@ class Findings:
     notes: list[str] = field(default_factory=list)
     shared_hearts: list[str] = field(default_factory=list)
     labelled: Counter[str] = field(default_factory=Counter)
+    unnamed_values: set[int] = field(default_factory=set)
     textures: dict[Scan, np.ndarray] = field(default_factory=dict)
     _first_seen: dict[bytes, Scan] = field(default_factory=dict)
 
@@ -44,6 +45,11 @@ class Findings:
         if problem := label_problem(loaded):
             frame = f" ({scan.phase})" if scan.frame is not None or not volume_stem(scan.label) else ""
             self.problems.append(f"{scan.label}{frame}: {problem}")
+        else:
+            self.unnamed_values.update(
+                np.unique(loaded.label[(loaded.label != 0) & (loaded.mask == 0)]).tolist()
+            )
+            self.unnamed_values.difference_update(loaded.legend.get(IGNORE, ()))
         twin = self._first_seen.setdefault(content_key(loaded.image), scan)
         if twin is scan:
             self.textures[scan] = texture_of(loaded.image)
@@ -72,6 +78,11 @@ def inspect_site(site: Site, on_scan: Callable[[LabelledScan], object] = lambda 
     unseen = [name for name in STRUCTURES if own.get(name) and not found.labelled[name]]
     if unseen and not found.problems and found.labelled:
         found.problems.append(f"{site.folder}: no label holds {describe(own, unseen)}. {FIX_LABELS}")
+    if found.unnamed_values:
+        found.notes.append(
+            f"{site.folder}: the label values {sorted(found.unnamed_values)} count as background. "
+            "If one is a structure, such as rv, give it under 'labels' in site.yaml."
+        )
     problems = [*site.listing_problems, *_listing_problems(site), *found.problems, *found.shared_hearts]
     found.problems, found.notes = list(dict.fromkeys(problems)), list(dict.fromkeys(found.notes))
     return found
@@ -82,11 +93,12 @@ def check_site(site: Site) -> list[str]:
     return inspect_site(site).problems
 
 
-def require_sound(*sites: Site) -> None:
-    """Raise `UserError` with every problem at these sites, and every heart that two of them hold."""
+def require_sound(*sites: Site) -> list[str]:
+    """Raise `UserError` with every problem at these sites, and every heart at two. Returns their notes."""
     findings = [inspect_site(site) for site in sites]
     if problems := [problem for found in findings for problem in found.problems] + _at_two_sites(findings):
         raise UserError("\n".join(["The data cannot be used until this is put right:", *problems]))
+    return [note for found in findings for note in found.notes]
 
 
 def _inspect_row(

@@ -109,9 +109,7 @@ def _phases(row: Scan, labels: Labels) -> tuple[dict[str, int], Labels]:
     areas = {at: np.isin(label, values).sum(axis=(1, 2)) for at, label in drawn.items()}
     frames = sorted(at for at in areas if areas[at].any())
     if not frames:
-        raise UserError(
-            f"{row.label}: no frame has the cavity. Label it, or set 'labels' in site.yaml."
-        )
+        raise UserError(f"{row.label}: no frame has the cavity. Label it, or set 'labels' in site.yaml.")
     if bare := sorted(drawn.keys() - frames):
         note = f"{row.label}: frames with no cavity are left out: {', '.join(map(str, bare))}."
         labels = replace(labels, notes=(*labels.notes, note))

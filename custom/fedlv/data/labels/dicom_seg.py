@@ -6,7 +6,7 @@ import numpy as np
 from pydicom import Dataset
 
 from fedlv.data.images.volume import check_size
-from fedlv.data.labels.planes import Slices, plane_of, references_in
+from fedlv.data.labels.planes import Slices, references_in
 from fedlv.data.labels.segments import Region, Segment
 
 
@@ -39,10 +39,10 @@ def seg_regions(seg: Dataset, slices: Slices) -> Iterator[Region]:
         if not pixels.any():
             continue
         groups = Dataset({**shared, **own})
-        plane = plane_of(
-            np.array(groups.PlanePositionSequence[0].ImagePositionPatient, float),
-            np.array(groups.PlaneOrientationSequence[0].ImageOrientationPatient, float).reshape(2, 3),
-            np.array(groups.PixelMeasuresSequence[0].PixelSpacing, float).tolist(),
+        axes = np.array(groups.PlaneOrientationSequence[0].ImageOrientationPatient, float).reshape(2, 3)
+        steps = axes.T * np.array(groups.PixelMeasuresSequence[0].PixelSpacing, float)[::-1]
+        plane = np.column_stack(
+            [steps, np.array(groups.PlanePositionSequence[0].ImagePositionPatient, float)]
         )
         references = references_in(
             item

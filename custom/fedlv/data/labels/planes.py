@@ -1,7 +1,7 @@
 """Where a contour or a SEG frame lies on an image: by patient coordinates, and by the image that it names."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from skimage.draw import polygon2mask
 
 from fedlv.data.images import Image
 from fedlv.data.images.dicom_images import DicomImage
+from fedlv.data.images.planes import resample_plane
 from fedlv.data.labels.segments import Region, Segment
 from fedlv.errors import UserError
 
@@ -30,11 +31,6 @@ def references_in(items: Iterable[Dataset]) -> list[Reference]:
     ]
 
 
-def plane_of(position: np.ndarray, orientation: np.ndarray, pixel_spacing: Sequence[float]) -> np.ndarray:
-    """The 3 x 3 matrix from (column, row, 1) of a DICOM pixel array to patient mm."""
-    return np.column_stack([orientation[0] * pixel_spacing[1], orientation[1] * pixel_spacing[0], position])
-
-
 class Slices:
     """Puts what `file` draws onto the slices of `image`, whose grid may be that of none of its sources."""
 
@@ -51,8 +47,7 @@ class Slices:
                     self._shown[source].append((index, frame))
         for source, places in self._shown.items():
             self._by_uid[source.uid].append(source)
-            middle = plane_of(source.position, source.orientation, source.pixel_spacing)
-            self._depths[places[0][0]] = self._indices(middle @ [*np.divide(source.shape[::-1], 2), 1])[0]
+            self._depths[places[0][0]] = self._indices(source.centre)[0]
 
     @property
     def sources(self) -> list[DicomImage]:
@@ -73,24 +68,22 @@ class Slices:
 
     def outline_on(self, segment: Segment, points: np.ndarray, source: DicomImage) -> Region:
         """The inside of a polygon of (n, 2) columns and rows of one of the cine's images."""
-        plane = plane_of(source.position, source.orientation, source.pixel_spacing)
+        plane = source.plane
         return self.outline(segment, points @ plane[:, :2].T + plane[:, 2], [(source.uid, source.frame)])
 
     def bitmap(
         self, segment: Segment, pixels: np.ndarray, plane: np.ndarray, references: list[Reference]
     ) -> Region:
-        """A boolean (rows, columns) DICOM frame that lies in `plane`."""
-        to_index = self._to_index[:, :3] @ plane + np.outer(self._to_index[:, 3], [0, 0, 1])
-        slope = to_index[0, :2] * self._image.volume.spacing[0] / np.linalg.norm(plane[:, :2], axis=0)
-        centre = [*ndimage.center_of_mass(pixels.T), 1]
-        region = self._locate(segment, to_index[0] @ centre, np.hypot(*slope), references)
+        """A boolean (rows, columns) DICOM frame, and the `plane` of its transpose."""
+        tilt = np.linalg.norm(self._to_index[0, :3] @ plane[:, :2] / np.linalg.norm(plane[:, :2], axis=0))
+        depth = self._indices(plane @ [*ndimage.center_of_mass(pixels.T), 1])[0]
+        region = self._locate(segment, depth, tilt * self._image.volume.spacing[0], references)
         if region.slice is None:
             return region
-        to_pixel = np.linalg.inv(np.vstack([to_index[1:], [0, 0, 1]]))
-        placed = ndimage.affine_transform(
-            pixels.T, to_pixel, output_shape=self._shape, order=0, mode="grid-constant"
-        )
-        return replace(region, pixels=placed)
+        affine = self._image.affine[:3]
+        target = affine[:, 1:] + np.outer(affine[:, 0], [0, 0, region.slice])
+        placed = resample_plane(pixels.T.astype(np.uint8), plane, target, self._shape, order=0)
+        return replace(region, pixels=placed.astype(bool))
 
     def _indices(self, points: np.ndarray) -> np.ndarray:
         return points @ self._to_index[:, :3].T + self._to_index[:, 3]

@@ -68,7 +68,7 @@ def compose(regions: Iterable[Region], image: Image, own: Legend, source: Path) 
     notes = [
         f"{region.file}: '{region.segment.name}' is no structure that fedlv knows, and counts as background."
         if region.slice is not None
-        else f"{region.file}: contours in another plane than the short-axis cine are left out."
+        else f"{region.file}: contours that are not in the short-axis cine are left out."
         for region in regions
         if region.slice is None or not meanings[region.segment]
     ]

@@ -2,10 +2,9 @@
 
 from pathlib import Path
 
-from pydicom.misc import is_dicom
-
 from fedlv.data.config import SiteConfig
 from fedlv.data.folder import VolumeIndex
+from fedlv.data.images.dicom_files import is_dicom
 from fedlv.data.labels.legend import legend_of, overridden
 from fedlv.data.layouts.listing import Listing
 from fedlv.data.scan import EVERY_PHASE, Scan
@@ -17,11 +16,7 @@ def list_patients(root: Path, paths: list[Path], files: VolumeIndex, config: Sit
     for path in paths:
         if path.parent != root:
             contents.setdefault(path.relative_to(root).parts[0], []).append(path)
-    if not any(_looks_like_dicom(path) for held in contents.values() for path in held):
+    if not any(path.is_file() and is_dicom(path) for held in contents.values() for path in held):
         return None
     scans = [Scan(name, EVERY_PHASE, root / name, root / name) for name in contents]
     return Listing("DICOM", overridden(legend_of(lv=1, myocardium=2), config.labels), scans)
-
-
-def _looks_like_dicom(path: Path) -> bool:
-    return path.suffix.lower() in (".dcm", ".ima") or (path.is_file() and is_dicom(path))

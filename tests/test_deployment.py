@@ -1,10 +1,11 @@
 """One provisioned deployment: what its sites refuse, and what its server gets to see.
 
 Version 0.1.0 configured the server's kit and site-1's with one state folder, as its runbook said, and this
-version upgraded them. site-3 has a new kit. site-2 has one too, and connects late.
+version upgraded them. site-3 has a new kit. site-2 has one too, holds DICOM, and connects late.
 """
 
 import json
+import shutil
 from types import SimpleNamespace
 
 import psutil
@@ -14,6 +15,7 @@ from nvflare.fuel.flare_api.api_spec import InvalidJobDefinition
 from consortium import PATIENT, edited, ending, meta_when, plant_name, provision, running, staged, submit
 from fedlv.launch.kit import configure_kit
 from fedlv.study.progress import Progress
+from labelled_dicom import write_dicom_site
 from support import fedlv, files_holding, load_csv, load_json, released, wait_until
 
 EXECUTOR = "fedlv.federation.executor.SiteExecutor"
@@ -23,6 +25,8 @@ EXECUTOR = "fedlv.federation.executor.SiteExecutor"
 def host(federation, tmp_path_factory):
     folder = tmp_path_factory.mktemp("host")
     sites = plant_name(federation, folder)
+    shutil.rmtree(sites / "site-2")
+    write_dicom_site(sites / "site-2", patient_name=f"{PATIENT}^Ann")
     parties = provision(folder, ["site-1", "site-2", "site-3"])
     kits, states = parties.kits, {party: folder / f"state-{party}" for party in parties.kits}
     released("kit", kits["server"], "--state", states["site-1"])
@@ -110,11 +114,10 @@ def test_only_loopback_is_listened_on(host):
     assert listening <= {"127.0.0.1", "::1"}
 
 
-def test_a_job_waits_for_its_sites_and_no_name_reaches_the_server(host):
+def test_a_job_waits_for_its_sites_and_no_name_reaches_the_server(host, tmp_path):
     parties, job = host.parties, staged(host.parties, "pilot", sites="site-1,site-2", rounds=1)
-    scan = next(path for path in sorted(host.sites.glob("site-2/images/**/*")) if path.is_file())
-    sound = scan.read_bytes()
-    scan.write_bytes(f"{PATIENT}, born 1950".encode())
+    cine = min(host.sites.glob("site-2/*/cine"))
+    mislaid = cine.rename(tmp_path / "cine")
     failing = host.console.submit(job.name)
     waiting = meta_when(parties, failing, lambda meta: meta.get("schedule_history"))
     assert waiting["status"] == "SUBMITTED"
@@ -124,7 +127,7 @@ def test_a_job_waits_for_its_sites_and_no_name_reaches_the_server(host):
     with host.console.api() as session:
         assert "site-2 reported bad_data" in session.get_job_logs(failing)["logs"]["server"]
 
-    scan.write_bytes(sound)
+    mislaid.rename(cine)
     good = submit(parties, job)
     assert ending(parties, good) == "FINISHED:COMPLETED"
     assert not (parties.kits["site-3"] / good).exists()

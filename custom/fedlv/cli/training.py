@@ -21,15 +21,17 @@ _DEMO_FRAMES = 16
 
 
 def run_job(sites: Path, out: Path, job: str, assignments: list[str]) -> None:
+    """Run or resume a job in the simulator, and show its scores."""
     settings = job_settings(job, parse_assignments(assignments))
     print(f"Checking the data in {sites}", flush=True)
-    opened, settings = open_federation(sites, settings)
+    opened, settings = open_federation(sites, settings, out=out)
     with live_progress() as watch:
         simulate(opened, job, settings, out, watch)
     _conclude(out)
 
 
 def run_demo(out: Path, assignments: list[str]) -> None:
+    """Make phantom sites and a cine to predict in `out`, and run the main job there."""
     assignments = [*_DEMO_SETTINGS, *assignments]
     job_settings("personalized", parse_assignments(assignments))
     claim_folder(out, "run")
@@ -54,6 +56,7 @@ def run_demo(out: Path, assignments: list[str]) -> None:
 def run_poc(
     sites: Path, out: Path, job: str, assignments: list[str], *, with_code: bool, stay_up: bool
 ) -> None:
+    """Run or resume a job in a deployment on this machine, and show its scores."""
     settings = job_settings(job, parse_assignments(assignments))
     print("Provisioning and starting the deployment", flush=True)
     with Deployment.started(sites, job, settings, out, with_code=with_code) as deployment:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from fedlv.data.site import open_site
+from fedlv.data.site import scan_source
 from fedlv.errors import UserError
 from fedlv.files import write_bytes
 
@@ -64,7 +64,7 @@ def scan_folders(data: Path | None) -> list[Path]:
     if data is None:
         return []
     with suppress(UserError):  # opening the site says what is wrong with it
-        return [data, open_site(data).source]
+        return [data, scan_source(data)]
     return [data]
 
 

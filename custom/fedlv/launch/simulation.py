@@ -5,6 +5,7 @@ import shutil
 import sys
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,8 +15,7 @@ from fedlv.data.splits import split_subjects
 from fedlv.errors import UserError
 from fedlv.federation.places import OUT_VARIABLE, SITES_VARIABLE
 from fedlv.files import claim_folder, exclusive
-from fedlv.hospital.enrolment import enrol, require_enough_subjects
-from fedlv.hospital.folders import require_apart
+from fedlv.hospital.enrolment import enrol, require_enough_subjects, with_store
 from fedlv.hospital.state import SiteState
 from fedlv.launch.bundle import stage_job
 from fedlv.launch.cores import run_environment
@@ -28,14 +28,32 @@ _MAX_SITES = 100  # the simulator's own limit
 _SPAWN_SECONDS = 30  # it starts all clients at once, so one that is missing by then has died unseen
 
 
-def open_federation(folder: Path, settings: Settings) -> tuple[dict[str, Site], Settings]:
-    """The sites in `folder` that `settings` asks for, with every problem in their data reported now."""
+def open_federation(
+    folder: Path, settings: Settings, *, out: Path | None = None, on_note: Callable[[str], None] = print
+) -> tuple[dict[str, Site], Settings]:
+    """The sites in `folder` that `settings` asks for, with every problem in their data reported now.
+
+    Scans decoded for that check are kept in `out`, the run's folder. `on_note` hears of input left out.
+    """
     folders, settings = choose_sites(folder, settings)
     sites = {name: open_site(path) for name, path in folders.items()}
-    require_sound(*sites.values())
-    for site in sites.values():
-        require_enough_subjects(site, split_subjects(site.scans, settings.split_seed))
+    with ExitStack() as if_refused:
+        if out:
+            if not out.exists():
+                if_refused.callback(shutil.rmtree, out, ignore_errors=True)
+            claim_folder(out, "run", outside=data_folders(sites))
+            sites = {name: with_store(site, site_state(out, name)) for name, site in sites.items()}
+        for note in require_sound(*sites.values()):
+            on_note(note)
+        for site in sites.values():
+            require_enough_subjects(site, split_subjects(site.rows, settings.split_seed))
+        if_refused.pop_all()
     return sites, settings
+
+
+def site_state(out: Path, name: str) -> SiteState:
+    """A site's own part of a run's folder."""
+    return SiteState(out / "sites" / name)
 
 
 def choose_sites(folder: Path, settings: Settings) -> tuple[dict[str, Path], Settings]:
@@ -60,14 +78,11 @@ def simulate(
     """Run or resume the study in `out`. `sites` and `settings` come from `open_federation`."""
     federation = next(iter(sites.values())).folder.parent
     claim_folder(out, "run", outside=data_folders(sites))
-    for site in sites.values():
-        for data in (site.folder, site.source):
-            require_apart(out / "sites", data)
     folder = StudyFolder(out.resolve())
     with exclusive(out) as lock:
         Study.resume(folder, settings)
         for name, site in sites.items():
-            enrol(site, SiteState(out / "sites" / name), settings, checked=True)
+            enrol(site, site_state(out, name), settings, checked=True)
         if folder.results.exists():
             return
         folder.progress.unlink(missing_ok=True)

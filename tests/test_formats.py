@@ -12,9 +12,9 @@ from safetensors.numpy import save
 from fedlv.data.site import open_site
 from fedlv.errors import UserError
 from fedlv.hospital.enrolment import enrol
-from fedlv.hospital.memory import Memory
+from fedlv.hospital.round_state import RoundState
 from fedlv.hospital.state import SiteState
-from fedlv.learning.network import build_network, set_weights
+from fedlv.learning.network import set_weights
 from fedlv.learning.package import Model
 from fedlv.report.pages import write_reports
 from fedlv.settings import Settings
@@ -87,8 +87,12 @@ def test_a_model_package_opens_and_computes_the_same(tmp_path):
     checksum = {"weights_sha256": hashlib.sha256(content).hexdigest()}
     (tmp_path / "model.json").write_text(json.dumps(description | checksum))
     model = Model.load(tmp_path)
-    assert model.description.model_dump(mode="json") == description
-    network = build_network(model.description.network.channels).eval()
+    assert model.description.model_dump(mode="json", exclude_unset=True) == description
+    assert (model.description.network.outputs, model.description.preprocessing.field_size) == (
+        ("lv", "myocardium"),
+        96,
+    )
+    network = model.description.network.build().eval()
     set_weights(network, model.weights)
     with torch.no_grad():
         logits = network(torch.linspace(0, 1, 256).view(1, 1, 16, 16))
@@ -130,7 +134,10 @@ def test_the_servers_checkpoint_opens(tmp_path):
     folder = StudyFolder(tmp_path)
     write_checkpoint(folder.checkpoint, ["weights", "best"], record)
     study = Study.resume(folder, Settings.parse(record["settings"], source="test"))
-    assert study.history.model_dump(mode="json") == record
+    opened = study.history.model_dump(mode="json", exclude_unset=True, exclude={"chosen"})
+    assert opened["histograms"]["a"].pop("structures") == ["lv"]
+    del record["histograms"]["a"]["labels_myocardium"]
+    assert opened == record
     assert (study.weights["w"][0], study.best["w"][0]) == (0, 1)
 
 
@@ -138,12 +145,12 @@ def test_a_sites_checkpoint_opens_and_a_newer_one_is_refused(tmp_path):
     write_checkpoint(
         tmp_path / "round-00003.safetensors", ["optimiser", "local", "best"], {"best_merit": 0.5}
     )
-    memory = Memory.after_round(tmp_path, 3)
+    memory = RoundState.after_round(tmp_path, 3)
     assert [each["w"][0] for each in (memory.optimiser, memory.local_layers, memory.best)] == [0, 1, 2]
-    assert memory.best_merit == 0.5
+    assert memory.best_dice == 0.5
     write_checkpoint(tmp_path / "round-00004.safetensors", ["optimiser"], {}, version="2")
     with pytest.raises(UserError, match="Upgrade fedlv"):
-        Memory.after_round(tmp_path, 4)
+        RoundState.after_round(tmp_path, 4)
 
 
 def test_results_open(tmp_path):
@@ -153,10 +160,34 @@ def test_results_open(tmp_path):
 
 
 def test_stored_splits_are_used_as_they_are(site, tmp_path):
-    opened, state, settings = open_site(site), SiteState(tmp_path), Settings.parse(SETTINGS, source="test")
+    opened, state, settings = open_site(site), SiteState(tmp_path), Settings.from_stored(SETTINGS)
     subjects = sorted(opened.subjects)
     splits = {"train": subjects[:6], "validation": subjects[6:9], "test": subjects[9:]}
     enrolment = {"format_version": 1, "data": opened.fingerprint(), "settings": SETTINGS}
     (tmp_path / "study.json").write_text(json.dumps(enrolment))
     (tmp_path / "splits.json").write_text(json.dumps({"format_version": 1, "subjects": splits}))
     assert enrol(opened, state, settings) == splits
+
+
+@pytest.mark.parametrize(
+    ("then", "now"),
+    [
+        ({}, {"method": "fedavg", "output_init": "small", "structures": ("lv", "myocardium")}),
+        ({"workflow": "cyclic", "proximal_mu": 0.1}, {"method": "cyclic", "proximal_mu": 0.1}),
+        ({"local_layers": "batch_norm"}, {"method": "fedbn"}),
+        ({"local_layers": "top"}, {"method": "fedper"}),
+        ({"local_layers": "all"}, {"method": "alone"}),
+        ({"learning_rate": 1e-4}, {"output_init": "large"}),
+    ],
+)
+def test_stored_settings_mean_what_they_meant(then, now):
+    assert Settings.from_stored(SETTINGS | then).model_dump(include=set(now)) == now
+
+
+def test_a_study_keeps_the_defaults_that_it_began_with_but_not_a_choice_that_is_withdrawn():
+    stored = Settings(seed=1).identity() | {"batch_size": 5}  # as if that had been the default
+    assert Settings(seed=1).resuming(stored, ["seed"]).differences(stored) == []
+    assert Settings().resuming(stored, ["seed"]).differences(stored) == ["seed was 1 and is now 0"]
+    assert Settings(seed=1, batch_size=8).resuming(stored, ["seed"]).differences(stored) == [
+        "batch_size was 5 and is now 8"
+    ]

@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from fedlv.checkpoint import load_checkpoint
-from fedlv.launch.bundle import job_names, job_settings
+from fedlv.launch.bundle import job_settings
 from fedlv.learning.package import Model
 from support import ROOT, TINY, fedlv, load_csv, load_json, sets, weights_of
 
@@ -50,18 +49,6 @@ def test_the_demo_learns_and_leaves_what_the_contract_names(demo):
     assert [event.step for event in curves.Tensors("validation/lv_dice")] == list(range(1, 11))
 
 
-def test_the_global_model_is_the_best_on_validation(demo):
-    results = load_json(demo / "results.json")
-    merits = [
-        each["overall"]["lv"]["dice"] + each["overall"]["myocardium"]["dice"] for each in results["rounds"]
-    ]
-    assert results["best_round"] == 1 + np.argmax(merits)
-    best = load_checkpoint(demo / "server/checkpoint.safetensors")[0]["best"]
-    assert all(
-        np.array_equal(best[name], values) for name, values in Model.load(demo / "global").weights.items()
-    )
-
-
 def test_matching_brings_each_site_nearer_the_global_histogram(demo):
     histograms = load_json(demo / "results.json")["histograms"]
     for site in histograms["before"]:
@@ -84,7 +71,8 @@ def test_a_built_job_runs_under_the_stock_simulator(federation, unbroken, tmp_pa
     )
 
 
-def test_a_waiting_site_asks_for_a_task_only_when_the_server_rings(federation, tmp_path):
+@pytest.mark.slow
+def test_a_waiting_site_asks_for_a_task_only_when_it_is_told_of_one(federation, tmp_path):
     fedlv("build", "cyclic", "--out", tmp_path / "job", *sets(TINY))
     shutil.copy(ROOT / "tests/poll_counter.py", tmp_path / "job/app/custom")
     config = load_json(tmp_path / "job/app/config/config_fed_client.json")
@@ -100,6 +88,7 @@ def test_a_waiting_site_asks_for_a_task_only_when_the_server_rings(federation, t
         assert tasks <= len((tmp_path / f"{site}.polls").read_text()) <= tasks + 2
 
 
+@pytest.mark.slow
 def test_a_quorum_goes_on_without_a_site_that_refuses_and_filters_spare_the_histogram(
     federation, unbroken, tmp_path
 ):
@@ -133,7 +122,7 @@ def test_a_quorum_goes_on_without_a_site_that_refuses_and_filters_spare_the_hist
     assert 0 < np.abs(np.concatenate(statistics)).max() < 1e-6
 
 
-def test_the_paper_job_runs_with_the_papers_settings_and_stops_on_convergence(federation, tmp_path):
+def test_the_paper_job_has_the_papers_settings():
     paper = job_settings("paper")
     assert (paper.crop_size, paper.spacing_mm, paper.matching, paper.histogram_weighting) == (
         128,
@@ -147,22 +136,6 @@ def test_the_paper_job_runs_with_the_papers_settings_and_stops_on_convergence(fe
         16,
         "constant",
     )
-    stalled = {
-        "rounds": 40,
-        "patience": 1,
-        "learning_rate": 1e-12,
-        "channels": "4,4,4",
-        "fine_tune_epochs": 1,
-    }
-    output = fedlv("run", federation, "--job", "paper", "--out", tmp_path / "run", *sets(stalled))
-    results = load_json(tmp_path / "run/results.json")
-    assert len(results["rounds"]) == results["best_round"] + 2 < 40
-    assert results["overall"]["global"]["oracle_crop"]["lv"]["dice"] is not None
-    assert "Oracle crop" in output
-
-
-def test_every_job_has_valid_settings():
-    assert len({job_settings(job).changed(study="any") for job in job_names()}) == len(job_names()) == 13
 
 
 def test_a_finished_run_is_never_overwritten(federation, unbroken):

@@ -18,6 +18,7 @@ Weights = dict[str, np.ndarray]
 
 
 def save_checkpoint(path: Path, groups: Mapping[str, Weights], record: Any) -> None:
+    """`record` is anything that JSON can hold."""
     arrays = {f"{group}/{name}": values for group, named in groups.items() for name, values in named.items()}
     write_bytes(path, save(arrays, {"format_version": str(FORMAT_VERSION), "record": json.dumps(record)}))
 

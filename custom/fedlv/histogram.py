@@ -3,6 +3,7 @@
 Grey levels are uint8: level k stands for k / 255. A histogram is 256 float64 values that sum to 1.
 """
 
+import hashlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -48,3 +49,8 @@ def matching_map(source: np.ndarray, target: np.ndarray) -> np.ndarray:
         return np.arange(BINS, dtype=np.uint8)
     occupied = np.flatnonzero(target)
     return np.rint(np.interp(np.cumsum(source), np.cumsum(target)[occupied], occupied)).astype(np.uint8)
+
+
+def digest(histogram: Sequence[float]) -> str:
+    """A site's mark in a model package. It shows nothing, but the site can tell that it is its own."""
+    return hashlib.sha256(np.round(histogram, 6).tobytes()).hexdigest()[:16]

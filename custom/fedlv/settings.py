@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from fedlv.anatomy import StructureName
+from fedlv import format_1
+from fedlv.anatomy import CAVITY, StructureName, structures_named
 from fedlv.errors import UserError
 from fedlv.schema import Record
 
@@ -18,14 +19,28 @@ Width = Annotated[int, Field(ge=4, le=512)]
 _OPERATIONAL = {"quorum", "site_timeout"}
 
 
+def _in_mask_order(names: tuple[str, ...]) -> tuple[str, ...]:
+    structures = structures_named(set(names))
+    if CAVITY not in structures:
+        raise ValueError(f"the heart is found by its cavity, so '{CAVITY.name}' must be among them.")
+    if len({each.value for each in structures} & set(range(1, 256))) < len(structures):
+        raise ValueError("each structure needs a mask value of its own, from 1 to 255.")
+    return tuple(each.name for each in structures)
+
+
+Structures = Annotated[tuple[StructureName, ...], AfterValidator(_in_mask_order)]
+
+
 class Settings(Record):
+    """A study's settings. `model_fields_set` holds those that the job or the user chose."""
+
     study: Name = Field("study", description="Names the state folder in a deployment.")
     sites: tuple[Name, ...] = Field((), description="The sites expected. Empty: all that are connected.")
     quorum: int | None = Field(
         None, ge=1, description="Go on while this many sites answer. `none`: all must."
     )
     site_timeout: float = Field(
-        120, ge=5, description="Seconds without a sign of life before a site counts as dead."
+        120, ge=5, le=86_400, description="Seconds without a sign of life before a site counts as dead."
     )
 
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the first weights, batch order and augmentation.")
@@ -35,13 +50,10 @@ class Settings(Record):
         None, ge=1, description="Stop after this many rounds with no better validation Dice."
     )
 
-    workflow: Literal["fedavg", "centralised", "cyclic", "incremental"] = Field(
-        "fedavg", description="`fedavg`, `centralised` (simulation only), `cyclic` or `incremental`."
+    method: Name = Field("fedavg", description="The training method, by [name](#methods).")
+    proximal_mu: float = Field(
+        0, ge=0, description="FedProx's pull towards the global weights, under any method."
     )
-    local_layers: Literal["none", "batch_norm", "top", "all"] = Field(
-        "none", description="Layers that stay at the site: `none`, `batch_norm`, `top` or `all`."
-    )
-    proximal_mu: float = Field(0, ge=0, description="FedProx's pull towards the global weights.")
     matching: Literal["site", "scan", "none"] = Field(
         "site", description="One grey-level map for each `site`, for each `scan`, or `none`."
     )
@@ -51,12 +63,19 @@ class Settings(Record):
     fine_tune_epochs: int = Field(4, ge=0, le=1000, description="Passes at each site after the last round.")
     fine_tune_rate: float = Field(1e-3, gt=0, le=1, description="Peak learning rate of fine-tuning.")
 
-    structures: tuple[StructureName, ...] = Field(
-        ("lv", "myocardium"), description="What to segment. A site trains those that it has labels for."
+    structures: Structures = Field(
+        ("lv", "myocardium", "rv"), description="What to segment. A site trains those that it has labels for."
     )
     crop_size: int = Field(96, ge=32, le=256, multiple_of=16, description="Side of the crop, in pixels.")
+    crop_margin: int = Field(
+        16, ge=0, le=64, multiple_of=8, description="Pixels on each side of the crop that are segmented too."
+    )
     spacing_mm: float | None = Field(
         1.6, ge=0.5, le=4, description="Pixel size of the crop. `none`: each scan's own pixels."
+    )
+    network: Name = Field("packed-dynunet", description="`packed-dynunet`, or MONAI's residual `unet`.")
+    output_init: Literal["small", "large"] = Field(
+        "small", description="The output layer's first weights. A `learning_rate` near 1e-4 needs `large`."
     )
     channels: tuple[Width, ...] = Field(
         (16, 32, 64, 128), min_length=3, max_length=5, description="Width of each level of the network."
@@ -74,6 +93,11 @@ class Settings(Record):
     )
     augment: bool = Field(True, description="Rotate, flip, zoom and vary the contrast of training slices.")
     test_time_flips: bool = Field(True, description="Average each prediction over mirrored views.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_a_method(cls, given: Any) -> Any:
+        return format_1.with_method(given) if isinstance(given, dict) else given
 
     @field_validator("sites", "structures", "channels", "betas", mode="before")
     @classmethod
@@ -94,23 +118,30 @@ class Settings(Record):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.local_layers != "none" and self.workflow != "fedavg":
-            raise ValueError("local_layers needs workflow=fedavg.")
-        if self.crop_size % 2 ** len(self.channels):
+        multiple = 2 ** len(self.channels)
+        if self.crop_size % multiple or 2 * self.crop_margin % multiple:
             raise ValueError(
                 f"with {len(self.channels)} levels, "
-                f"crop_size must be a multiple of {2 ** len(self.channels)}."
+                f"crop_size must be a multiple of {multiple}, and crop_margin of {multiple // 2}."
             )
-        if self.quorum and self.workflow == "centralised":
-            raise ValueError("centralised training needs every site, so it takes no quorum.")
         if self.quorum and self.sites and self.quorum > len(self.sites):
             raise ValueError(f"quorum is {self.quorum}, but there are only {len(self.sites)} sites.")
-        if self.patience and self.workflow == "incremental":
-            raise ValueError("patience would stop the incremental model before it has visited every site.")
         return self
 
+    @classmethod
+    def from_stored(cls, identity: Any, *, source: object = "The stored settings") -> "Settings":
+        """The settings that a study or a model package recorded, in whichever release."""
+        return cls.parse(
+            format_1.completed(identity) if isinstance(identity, dict) else identity, source=source
+        )
+
+    def chosen(self) -> dict[str, Any]:
+        """The settings that were given. The others follow the defaults, or the study that they resume."""
+        return self.model_dump(mode="json", exclude_unset=True)
+
     def changed(self, **values: Any) -> "Settings":
-        return Settings.parse({**self.model_dump(), **values}, source="Settings")
+        """A copy in which `values` are chosen too."""
+        return Settings.parse({**self.chosen(), **values}, source="Settings")
 
     def identity(self) -> dict[str, Any]:
         """The settings that must stay the same for a study to resume."""
@@ -125,10 +156,10 @@ class Settings(Record):
             if stored[key] != value
         ]
 
-    @classmethod
-    def from_stored(cls, identity: dict[str, Any]) -> "Settings":
-        """The settings that a study or a model package recorded, in whichever release."""
-        return cls.parse({"structures": ["lv", "myocardium"], **identity}, source="The stored settings")
+    def resuming(self, identity: dict[str, Any], chosen_then: Iterable[str]) -> "Settings":
+        """These settings, with a stored study's own values wherever nobody chose one, then or now."""
+        stored, chosen = Settings.from_stored(identity).identity(), {*chosen_then, *self.model_fields_set}
+        return self.changed(**{key: value for key, value in stored.items() if key not in chosen})
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

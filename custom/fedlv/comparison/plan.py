@@ -20,20 +20,27 @@ METHODS = {
     "fedprox": "FedProx",
     "fedbn": "FedBN",
     "fedper": "FedPer",
+    "last-layer": "Last layer at the site",
+    "apfl": "APFL",
+    "per-fedavg": "Per-FedAvg",
+    "harmofl": "HarmoFL",
 }
 DEFAULT_PASSES = 20
 _PASSES_FOR_EACH_FINE_TUNING_EPOCH = 8
 # These would make one method into another, or give it fewer passes than the rest.
-_NOT_SHARED = ("workflow", "local_layers", "patience", "quorum", "study")
+_NOT_SHARED = ("method", "workflow", "local_layers", "patience", "quorum", "study")
 
 
 @dataclass(frozen=True)
 class PlannedRun:
+    """One method with one seed."""
+
     method: str
     settings: Settings
 
     @property
     def name(self) -> str:
+        """The name of its folder."""
         return f"{self.method}-seed{self.settings.seed}"
 
 

@@ -1,15 +1,11 @@
-"""The server's two aggregators. Both sum in name order, so arrival order cannot change the result."""
+"""The server's two aggregators, as NVFlare components. study/averaging.py has their arithmetic."""
 
-import numpy as np
 from nvflare.app_common.abstract.fl_model import FLModel, ParamsType
 from nvflare.app_common.aggregators.model_aggregator import ModelAggregator
 
 from fedlv.checkpoint import Weights
-from fedlv.histogram import BINS, mean_histogram
-
-
-class RefusedError(ValueError):
-    """A contribution that would corrupt the result. The message names its site."""
+from fedlv.protocol.updates import update_problem
+from fedlv.study.averaging import average_changes, average_histograms, histogram_problem, require_sound
 
 
 class _WeightedAggregator(ModelAggregator):
@@ -17,74 +13,52 @@ class _WeightedAggregator(ModelAggregator):
 
     def __init__(self) -> None:
         super().__init__()
-        self._accepted: dict[str, FLModel] = {}
+        self._start: Weights = {}
+        self._accepted: dict[str, tuple[Weights, float]] = {}
 
     def accept_model(self, model: FLModel) -> None:
-        site, weight = model.meta["site"], model.meta.get("weight")
-        problem = "has no sample count" if not weight or weight < 0 else self._problem(model.params)
-        if problem:
-            raise RefusedError(f"{site} sent a contribution that {problem}")
-        self._accepted[site] = model
+        """Take a contribution, or raise `RefusedError`."""
+        require_sound(model.params, model.meta.get("weight"), self._problem_with)
+        self._accepted[model.meta["site"]] = model.params, model.meta["weight"]
 
     def reset_stats(self) -> None:
+        """Forget all contributions."""
         self._accepted.clear()
 
-    def _problem(self, params: Weights) -> str | None:
-        raise NotImplementedError
+    def begin(self, start: Weights) -> None:
+        """With `add` and `result`, the study's view of this component."""
+        self._start = start
+        self.reset_stats()
 
-    def _in_name_order(self) -> tuple[list[Weights], list[float]]:
-        models = [self._accepted[site] for site in sorted(self._accepted)]
-        return [model.params for model in models], [model.meta["weight"] for model in models]
+    def add(self, site: str, arrays: Weights, count: float) -> None:
+        """`accept_model`, for plain arrays."""
+        self.accept_model(FLModel(params=arrays, meta={"site": site, "weight": count}))
+
+    def result(self) -> Weights:
+        """`aggregate_model`, as plain arrays."""
+        return self.aggregate_model().params
+
+    def _problem_with(self, arrays: Weights) -> str | None:
+        raise NotImplementedError
 
 
 class HistogramAggregator(_WeightedAggregator):
-    """Weighted by scan count, the mean of the sites' histograms is the mean over all their scans."""
-
-    def _problem(self, params: Weights) -> str | None:
-        histogram = params["histogram"]
-        valid = histogram.shape == (BINS,) and histogram.min() >= 0 and np.isclose(histogram.sum(), 1)
-        return None if valid else f"is not a normalised histogram of {BINS} bins"
+    """Step 2: the global histogram."""
 
     def aggregate_model(self) -> FLModel:
-        contributions, weights = self._in_name_order()
-        return FLModel(
-            params={"histogram": mean_histogram([each["histogram"] for each in contributions], weights)}
-        )
+        """The weighted mean of the sites' histograms."""
+        return FLModel(params=average_histograms(self._accepted))
+
+    def _problem_with(self, arrays: Weights) -> str | None:
+        return histogram_problem(arrays)
 
 
 class FedAvgAggregator(_WeightedAggregator):
-    """Adds the weighted mean of the sites' changes to the global weights.
-
-    Sites send changes, not weights, because NVFlare's privacy filters clip and thin out small values.
-    Batch-norm means and variances are averaged like any weight, and a variance never falls below zero.
-    """
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._start: Weights = {}
-
-    def start_round(self, weights: Weights) -> None:
-        self._start = weights
-        self.reset_stats()
-
-    def _problem(self, params: Weights) -> str | None:
-        if missing := sorted(self._start.keys() - params.keys()):
-            return f"lacks {missing[0]}"
-        if len(params) > len(self._start):
-            return "holds weights that the network does not have"
-        for name, start in self._start.items():
-            if not isinstance(params[name], np.ndarray) or params[name].shape != start.shape:
-                return f"has the wrong shape for {name}"
-            if params[name].dtype.kind != "f" or not np.isfinite(params[name]).all():
-                return f"has a value that is not a finite number in {name}"
-        return None
+    """Step 4: the next global weights."""
 
     def aggregate_model(self) -> FLModel:
-        changes, counts = self._in_name_order()
-        averaged = {}
-        for name, start in self._start.items():
-            total = start.astype(np.float64)
-            for change, count in zip(changes, counts, strict=True):
-                total += change[name] * np.float64(count / sum(counts))
-            averaged[name] = (total.clip(0) if name.endswith("running_var") else total).astype(np.float32)
-        return FLModel(params_type=ParamsType.FULL, params=averaged)
+        """The round's first weights, plus the weighted mean of the sites' changes."""
+        return FLModel(params_type=ParamsType.FULL, params=average_changes(self._start, self._accepted))
+
+    def _problem_with(self, arrays: Weights) -> str | None:
+        return update_problem(arrays, self._start)

@@ -1,21 +1,21 @@
 """Where a party finds its data and keeps its state, in the simulator and in a deployment."""
 
 import os
-from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nvflare.apis.fl_context import FLContext
 from nvflare.private.fed.simulator.simulator_const import SimulatorConstants
 
 from fedlv.data.config import KIT_FILE, KitConfig
-from fedlv.data.site import Site, open_site
 from fedlv.errors import UserError
-from fedlv.hospital.state import SiteState
+from fedlv.hospital.folders import SERVER, claim_state, data_folders, require_apart
+from fedlv.hospital.state import SitePlace, SiteState
 
 SITES_VARIABLE, OUT_VARIABLE = "FEDLV_SITES", "FEDLV_OUT"
 
 
 def in_simulator(fl_ctx: FLContext) -> bool:
+    """Under `nvflare simulator` or `SimEnv`, as against a provisioned deployment."""
     return bool(fl_ctx.get_job_id() == SimulatorConstants.JOB_NAME)
 
 
@@ -37,28 +37,32 @@ def _kit(fl_ctx: FLContext) -> KitConfig:
 
 
 def server_folder(fl_ctx: FLContext, study: str) -> Path:
-    return _simulated_run(fl_ctx) if in_simulator(fl_ctx) else _kit(fl_ctx).state / study
+    """Where the server keeps `study`. Its errors reach the coordinator, so they name no path."""
+    if in_simulator(fl_ctx):
+        return _simulated_run(fl_ctx)
+    try:
+        state = _kit(fl_ctx).state
+        claim_state(state, SERVER)
+    except UserError:
+        raise UserError(
+            "The server's kit names no state folder of its own. Run 'fedlv kit' there, which says why."
+        ) from None
+    return state / study
 
 
-@dataclass(frozen=True)
-class SitePlace:
-    data: Path
-    state: SiteState
-    kit: KitConfig | None  # None in the simulator
-
-    @classmethod
-    def of(cls, fl_ctx: FLContext, study: str) -> "SitePlace":
-        if not in_simulator(fl_ctx):
-            kit = _kit(fl_ctx)
-            if kit.data is None:
-                raise UserError(f"local/{KIT_FILE} names no data folder. Add it with 'fedlv kit --data'.")
-            return cls(kit.data, SiteState(kit.state / study), kit)
-        if not os.environ.get(SITES_VARIABLE):
-            raise UserError(f"Set {SITES_VARIABLE} to the folder that holds one folder for each site.")
-        # The simulator changes directory, but PWD still says where a relative path was typed.
-        sites, name = Path(os.environ.get("PWD", ""), os.environ[SITES_VARIABLE]), fl_ctx.get_identity_name()
-        return cls(sites / name, SiteState(_simulated_run(fl_ctx) / "sites" / name), None)
-
-    def open(self) -> Site:
-        site = open_site(self.data)
-        return replace(site, config=site.config.under(self.kit)) if self.kit else site
+def site_place(fl_ctx: FLContext, study: str) -> SitePlace:
+    """Where this site's data are, and where it keeps `study`."""
+    name = fl_ctx.get_identity_name()
+    if not in_simulator(fl_ctx):
+        kit = _kit(fl_ctx)
+        if kit.data is None:
+            raise UserError(f"local/{KIT_FILE} names no data folder. Add it with 'fedlv kit --data'.")
+        claim_state(kit.state, name, kit.data)
+        return SitePlace(kit.data, SiteState(kit.state / study), kit)
+    if not os.environ.get(SITES_VARIABLE):
+        raise UserError(f"Set {SITES_VARIABLE} to the folder that holds one folder for each site.")
+    # The simulator changes directory, but PWD still says where a relative path was typed.
+    data, state = Path(os.environ.get("PWD", ""), os.environ[SITES_VARIABLE], name), _simulated_run(fl_ctx)
+    for folder in data_folders(data):
+        require_apart(state / "sites" / name, folder)
+    return SitePlace(data, SiteState(state / "sites" / name))

@@ -11,7 +11,7 @@ from fedlv.data.splits import Splits, split_subjects
 from fedlv.data.store import forget_others
 from fedlv.files import read_json, write_bytes, write_json
 from fedlv.hospital.state import FORMAT_VERSION, SiteState
-from fedlv.protocol.reports import Fault, SiteError
+from fedlv.protocol.faults import Fault, SiteError
 from fedlv.settings import Settings
 
 _PUT_BACK = "Put that back, or start a new study in another folder."

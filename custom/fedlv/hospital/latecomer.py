@@ -8,7 +8,7 @@ from fedlv.data.site import open_site
 from fedlv.errors import UserError
 from fedlv.files import claim_folder, exclusive, read_json, write_json
 from fedlv.hospital.enrolment import enrol
-from fedlv.hospital.participant import Participant
+from fedlv.hospital.participant import personalize_alone
 from fedlv.hospital.state import FORMAT_VERSION, SiteState
 from fedlv.learning.package import Model
 from fedlv.settings import Settings
@@ -24,7 +24,7 @@ def personalize(package: Path, folder: Path, out: Path, overrides: dict[str, Any
         raise UserError(
             f"{package}: this model is already personalised. Give the global package, RUN/global."
         )
-    trained_with = Settings.parse(provenance.get("settings"), source=package / "model.json")
+    trained_with = Settings.from_stored(provenance.get("settings"), source=package / "model.json")
     settings = trained_with.changed(**overrides)
     if fixed := [key for key in overrides if key not in _ADJUSTABLE]:
         raise UserError(f"{fixed[0]} is fixed by the model. You can set: {', '.join(_ADJUSTABLE)}.")
@@ -40,12 +40,8 @@ def personalize(package: Path, folder: Path, out: Path, overrides: dict[str, Any
             raise UserError(
                 f"{folder}: fine-tuning needs training and validation subjects, so at least 4 in all."
             )
-        # The privacy limits guard what leaves a site. Here nothing does, so no score is withheld.
-        participant = Participant(folder.resolve().name, site, splits, state, settings, min_scored=1)
-        histogram = model.description.preprocessing.histogram
-        participant.data.match(list(histogram) if histogram else None)
-        tuning = participant.fine_tune(model.weights, previous=0, myocardium=model.knows_myocardium)
-        scores = participant.test(model.weights, myocardium=model.knows_myocardium).model_dump()
+        tuning, tested = personalize_alone(folder.resolve().name, site, splits, state, settings, model)
+        scores = tested.model_dump()
         results = {
             "format_version": FORMAT_VERSION,
             "global_model": model.checksum(),

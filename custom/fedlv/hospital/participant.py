@@ -1,39 +1,50 @@
-"""One hospital's part in the method: training, validation, fine-tuning and testing."""
+"""One hospital's part in the method: matching, training, validation, fine-tuning and testing."""
 
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 
 from fedlv.checkpoint import Weights
 from fedlv.data.site import Site
 from fedlv.data.splits import Splits
+from fedlv.files import write_bytes
 from fedlv.hospital.dataset import SiteDataset
+from fedlv.hospital.enrolment import with_store
 from fedlv.hospital.evaluation import evaluate
-from fedlv.hospital.memory import Memory
+from fedlv.hospital.round_state import RoundState
 from fedlv.hospital.state import SiteState
 from fedlv.learning.cache import SliceCache
-from fedlv.learning.device import choose_device
+from fedlv.learning.device import choose_device, describe_device
 from fedlv.learning.inference import Segmenter
-from fedlv.learning.network import get_weights, local_layer_names, set_weights
+from fedlv.learning.network import get_weights, output_layer, set_weights, weight_names
 from fedlv.learning.package import Model
 from fedlv.learning.trainer import Trainer
-from fedlv.learning.validation import CropDice, validate
-from fedlv.measures.means import DiceScores, mean_dice
-from fedlv.measures.scores import ModelScores, summarise
+from fedlv.learning.validation import Validation, validate
+from fedlv.measures.means import DiceScores
+from fedlv.measures.scores import summarise_models
+from fedlv.methods import LocalTraining, method_for
+from fedlv.protocol.faults import Fault, SiteError
+from fedlv.protocol.orders import EvaluationOrder, FineTuningOrder, MatchOrder, TrainingOrder, ValidationOrder
 from fedlv.protocol.reports import (
+    AmplitudeReport,
     EvaluationReport,
-    Fault,
     FineTuningReport,
-    SiteError,
+    MatchReport,
     TrainingReport,
     ValidationReport,
 )
+from fedlv.protocol.updates import range_problem
 from fedlv.settings import Settings
 
 
 class Participant:
-    """`previous` is always the last round that this site completed, or 0. `on_step` may raise to stop."""
+    """Carries out orders. A mean over fewer than `min_scored` subjects is withheld.
+
+    `on_step` runs between scans and batches, and may raise to stop. `pooled` names the sites whose slices
+    this one trains on, in a centralised simulation.
+    """
 
     def __init__(
         self,
@@ -45,138 +56,134 @@ class Participant:
         *,
         min_scored: int,
         on_step: Callable[[], None] = lambda: None,
+        pooled: Sequence[SiteState] = (),
     ) -> None:
         self._name, self._state, self._settings = name, state, settings
-        self._min_scored = min_scored
+        self._min_scored, self._pooled = min_scored, pooled
+        self._method = method_for(settings)
         self._device = choose_device(site.config.device)
+        write_bytes(state.device, f"{describe_device(self._device)}\n".encode())
         if site.config.threads:
             torch.set_num_threads(site.config.threads)
-        self.data = SiteDataset(site, splits, state, settings, self._device, on_step)
+        self.data = SiteDataset(with_store(site, state), splits, state, settings, self._device, on_step)
         self._trainer = Trainer(settings, self._device, on_step)
-        self._network = self._trainer.network
-        self._local_names = local_layer_names(self._network, settings.local_layers)
-        self._first_local_layers = self._split(get_weights(self._network))[1]
+        self._network = network = self._trainer.network
+        local_layers = self._method.local_layers(network)
+        self._local_names = weight_names(network, local_layers)
+        self._has_own_output = output_layer(network) in local_layers
+        self._first_shared, self._first_local = self._split(get_weights(network))
 
-    def train(
-        self,
-        weights: Weights,
-        *,
-        number: int,
-        previous: int,
-        validate: bool,
-        pooled: Sequence[SiteState] = (),
-    ) -> tuple[TrainingReport, Weights]:
-        """Step 4: round `number` (from 1). Returns the change in the shared weights."""
-        settings = self._settings
-        memory = self._resume(weights, previous)
-        validation = self._validate_round(memory) if validate else None
-        self._trainer.optimiser.set_state(memory.optimiser)
-        slices = (
-            SliceCache([state.training_slices for state in pooled], self._device)
-            if pooled
-            else self.data.training_slices()
-        )
-        # The incremental model comes by once, and so takes all of the site's passes in that visit.
-        epochs = range(settings.rounds) if settings.workflow == "incremental" else [number - 1]
-        loss = self._run_epochs(slices, epochs, settings.rounds, settings.learning_rate, self._name)
-        shared, memory.local_layers = self._split(get_weights(self._network))
-        memory.optimiser = self._trainer.optimiser.state()
-        memory.save(self._state.checkpoints, number, previous=previous)
-        steps = len(epochs) * math.ceil(len(slices) / settings.batch_size)
-        report = TrainingReport(slices=len(slices), steps=steps, loss=loss, validation=validation)
-        return report, {name: shared[name] - weights[name] for name in shared}
+    def amplitude(self) -> AmplitudeReport:
+        """Only a study whose method needs it gets an answer."""
+        if not self._method.shares_amplitude:
+            raise SiteError(Fault.BAD_CONFIGURATION, "This study's method has no use for an amplitude.")
+        return self.data.amplitude()
 
-    def validate(self, weights: Weights, *, previous: int) -> ValidationReport:
-        return ValidationReport(validation=self._validate_round(self._resume(weights, previous)))
+    def match(self, order: MatchOrder) -> tuple[MatchReport, Weights]:
+        """Step 3. The first weights depend on the seed alone."""
+        return self.data.match(order), self._first_shared if order.first_weights else {}
 
-    def fine_tune(self, weights: Weights, *, previous: int, myocardium: bool) -> FineTuningReport:
-        """Step 5: package the fine-tuned model if it validates better, and otherwise the one it began as."""
-        settings, has_local_layers = self._settings, bool(self._local_names)
-        memory = self._resume(weights, previous)
+    def train(self, order: TrainingOrder, weights: Weights) -> tuple[TrainingReport, Weights]:
+        """Step 4. Returns the change in the shared weights."""
+        carried = self._resume(weights, order.previous)
+        validation = self._validate_round(carried) if order.validate_first else None
+        self._trainer.optimiser.set_state(carried.optimiser)
+        local = self._local_training(carried)
+        loss = self._method.train(local, order.round)
+        trained = get_weights(self._network)
+        shared, carried.local_layers = self._split(trained)
+        change = {name: shared[name] - weights[name] for name in shared}
+        if not math.isfinite(loss) or range_problem(trained | change):
+            raise SiteError(Fault.DIVERGED, "Training diverged. Lower the learning rate.")
+        carried.optimiser = self._trainer.optimiser.state()
+        carried.save(self._state.checkpoints, order.round, previous=order.previous)
+        slices = len(local.slices)
+        steps = len(self._method.epochs(order.round)) * math.ceil(slices / self._settings.batch_size)
+        return TrainingReport(slices=slices, steps=steps, loss=loss, validation=validation), change
+
+    def validate(self, order: ValidationOrder, weights: Weights) -> ValidationReport:
+        """Score the weights on the validation subjects."""
+        return ValidationReport(validation=self._validate_round(self._resume(weights, order.previous)))
+
+    def fine_tune(self, order: FineTuningOrder, weights: Weights) -> FineTuningReport:
+        """Step 5: package the personalised model if it validates better, or else the one it began as."""
+        has_local_layers = bool(self._local_names)
+        carried = self._resume(weights, order.previous)
         if has_local_layers:
-            self._validate_round(memory)
-            set_weights(self._network, memory.best)
-        start, before = get_weights(self._network), self._dice(own=has_local_layers)
-        if epochs := settings.fine_tune_epochs:
-            self._trainer.optimiser.set_state({})
-            slices = self.data.training_slices()
-            self._run_epochs(
-                slices, range(epochs), epochs, settings.fine_tune_rate, f"{self._name}/fine-tuning"
-            )
-        # Halfway back to the start keeps what the other sites taught, and validates better.
-        tuned = {name: (start[name] + values) / 2 for name, values in get_weights(self._network).items()}
-        set_weights(self._network, tuned)
-        after = self._dice(own=True)
-        gained = (_summary(after, 1).mean or 0) > (_summary(before, 1).mean or 0)
-        if settings.local_layers in ("top", "all"):
-            myocardium = self.data.histogram().labels_myocardium
+            self._validate_round(carried)
+            set_weights(self._network, carried.best)
+        start, before = get_weights(self._network), self._validate(for_site=has_local_layers)
+        self._trainer.optimiser.set_state({})
+        self._method.personalize(self._local_training(carried))
+        tuned, after = get_weights(self._network), self._validate(for_site=True)
+        if range_problem(tuned):
+            raise SiteError(Fault.DIVERGED, "Fine-tuning diverged. Lower fine_tune_rate.")
+        gained = (after.means().mean or 0) > (before.means().mean or 0)
+        fine_tuned = gained and not all(np.array_equal(tuned[name], start[name]) for name in start)
         Model.trained_with(
-            settings,
+            self._settings,
             tuned if gained else start,
-            self.data.preprocessing(own=gained or has_local_layers),
-            myocardium=myocardium,
+            self.data.preprocessing(for_site=gained or has_local_layers),
+            learnt=self.data.histogram().structures if self._has_own_output else order.learnt,
             kind="personalized",
             site=self._name,
-            fine_tuned=gained and epochs > 0,
+            fine_tuned=fine_tuned,
+            sites=order.sites,
+            cohorts=order.cohorts,
         ).save(self._state.model)
-        shown = _summary(before, self._min_scored)
+        shown = before.means(self._min_scored)
         return FineTuningReport(
             before=shown,
-            after=_summary(after, self._min_scored),
-            kept_fine_tuned=None if shown.mean is None else gained and epochs > 0,
+            after=after.means(self._min_scored),
+            kept_fine_tuned=None if shown.mean is None else fine_tuned,
         )
 
-    def test(self, weights: Weights, *, myocardium: bool) -> EvaluationReport:
+    def test(self, order: EvaluationOrder, weights: Weights) -> EvaluationReport:
         """Score the global model, if there is one, and this site's package, as `predict` runs them."""
-        own = Model.load(self._state.model)
-        personalized, shared = Segmenter(own, self._device), None
+        packaged = Model.load(self._state.model)
+        personalized, shared = Segmenter(packaged, self._device), None
         if not self._local_names:
-            rule = self.data.preprocessing(own=False)
-            model = Model.trained_with(self._settings, weights, rule, myocardium=myocardium)
-            unchanged = rule == own.description.preprocessing and model.checksum() == own.checksum()
+            rule = self.data.preprocessing(for_site=False)
+            model = Model.trained_with(self._settings, weights, rule, learnt=order.learnt)
+            unchanged = rule == packaged.description.preprocessing and model.checksum() == packaged.checksum()
             shared = personalized if unchanged else Segmenter(model, self._device)
         phantom = self.data.histogram().phantom
         scores = evaluate(personalized, shared, self.data.scans("test"), self._state, phantom=phantom)
+        means = summarise_models(scores, self._min_scored)
+        return EvaluationReport(global_model=means.get("global"), personalized=means["personalized"])
 
-        def means(name: str) -> ModelScores:
-            return summarise([score for score in scores if score.model == name], self._min_scored)
-
-        return EvaluationReport(
-            global_model=means("global") if shared else None, personalized=means("personalized")
-        )
-
-    def _resume(self, weights: Weights, previous: int) -> Memory:
-        memory = Memory.after_round(self._state.checkpoints, previous)
-        set_weights(self._network, weights | (memory.local_layers or self._first_local_layers))
-        return memory
+    def _resume(self, weights: Weights, previous: int) -> RoundState:
+        carried = RoundState.after_round(self._state.checkpoints, previous)
+        set_weights(self._network, weights | (carried.local_layers or self._first_local))
+        return carried
 
     def _split(self, weights: Weights) -> tuple[Weights, Weights]:
         local = {name: weights[name] for name in weights if name in self._local_names}
         return {name: weights[name] for name in weights if name not in local}, local
 
-    def _run_epochs(
-        self, slices: SliceCache, epochs: Sequence[int], total: int, rate: float, stream: str
-    ) -> float:
-        for epoch in epochs:
-            loss = self._trainer.train_epoch(slices, epoch=epoch, epochs=total, peak_rate=rate, stream=stream)
-            if not math.isfinite(loss):
-                raise SiteError(Fault.DIVERGED, "Training diverged. Lower the learning rate.")
-        return loss
+    def _local_training(self, carried: RoundState) -> LocalTraining:
+        pooled = [state.training_slices for state in self._pooled]
+        slices = SliceCache(pooled, self._device) if pooled else self.data.training_slices()
+        return LocalTraining(self._name, self._trainer, slices, carried.kept)
 
-    def _dice(self, *, own: bool) -> list[CropDice]:
-        return validate(self._network, self.data.validation_slices(own=own), self._trainer.on_batch)
+    def _validate(self, *, for_site: bool) -> Validation:
+        return validate(self._network, self.data.validation_slices(for_site=for_site), self._trainer.on_batch)
 
-    def _validate_round(self, memory: Memory) -> DiceScores:
-        scores = self._dice(own=bool(self._local_names))
+    def _validate_round(self, carried: RoundState) -> DiceScores:
+        scores = self._validate(for_site=bool(self._local_names))
         if self._local_names:
-            memory.consider(get_weights(self._network), _summary(scores, 1).mean)
-        return _summary(scores, self._min_scored)
+            carried.keep_if_best(get_weights(self._network), scores.means().mean)
+        return scores.means(self._min_scored)
 
 
-def _summary(scores: Sequence[CropDice], min_subjects: int) -> DiceScores:
-    return DiceScores(
-        {
-            "lv": mean_dice(((score.subject, score.lv) for score in scores), min_subjects),
-            "myocardium": mean_dice(((score.subject, score.myocardium) for score in scores), min_subjects),
-        }
-    )
+def personalize_alone(
+    name: str, site: Site, splits: Splits, state: SiteState, settings: Settings, model: Model
+) -> tuple[FineTuningReport, EvaluationReport]:
+    """Steps 3 and 5 from a finished global `model`. Nothing leaves the site, so no score is withheld."""
+    participant = Participant(name, site, splits, state, settings, min_scored=1)
+    described = model.description
+    participant.match(MatchOrder(**described.preprocessing.model_dump(include={"histogram", "amplitude"})))
+    learnt = tuple(structure.name for structure in model.structures)
+    origin = {key: described.provenance.get(key, ()) for key in ("sites", "cohorts")}
+    tuning = participant.fine_tune(FineTuningOrder(learnt=learnt, **origin), model.weights)
+    return tuning, participant.test(EvaluationOrder(learnt=learnt), model.weights)

@@ -3,19 +3,25 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from fedlv.data.config import KitConfig
+
 FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
 class SiteState:
+    """docs/outputs.md says what each file holds, and which of them may leave the hospital."""
+
     root: Path
 
     @property
     def enrolment(self) -> Path:
+        """The settings and the fingerprint of the data with which the study began."""
         return self.root / "study.json"
 
     @property
     def splits(self) -> Path:
+        """The subjects of each subset."""
         return self.root / "splits.json"
 
     @property
@@ -25,32 +31,54 @@ class SiteState:
 
     @property
     def cache(self) -> Path:
+        """Whatever can be made again from the data."""
         return self.root / "cache"
 
     @property
     def training_slices(self) -> Path:
+        """The cache that training reads."""
         return self.cache / "train.bin"
 
     @property
     def checkpoints(self) -> Path:
+        """The last two rounds' `RoundState`."""
         return self.root / "checkpoints"
 
     @property
     def model(self) -> Path:
+        """The site's own model package."""
         return self.root / "model"
 
     @property
     def scores(self) -> Path:
+        """The scores of single test scans."""
         return self.root / "scores.json"
 
     @property
     def slices(self) -> Path:
+        """Crops of the worst and best test scans."""
         return self.root / "review.npz"
 
     @property
+    def device(self) -> Path:
+        """One line that says which device the site took."""
+        return self.root / "device.txt"
+
+    @property
     def ledger(self) -> Path:
+        """A line for each message that was sent."""
         return self.root / "ledger.csv"
 
     @property
     def errors(self) -> Path:
+        """The detail of each fault."""
         return self.root / "errors.log"
+
+
+@dataclass(frozen=True)
+class SitePlace:
+    """Where a site's data are, and where it keeps one study. `kit` is None in a simulation."""
+
+    data: Path
+    state: SiteState
+    kit: KitConfig | None = None

@@ -7,6 +7,7 @@ from typing import Any
 import fedlv
 from fedlv.errors import UserError, suggest
 from fedlv.files import read_json, write_json
+from fedlv.methods import method_for
 from fedlv.settings import Settings
 
 _PACKAGE = Path(fedlv.__file__).parent
@@ -35,7 +36,8 @@ def job_overrides(job: str) -> dict[str, Any]:
 
 def job_settings(job: str, overrides: dict[str, Any] | None = None) -> Settings:
     """A job's settings with the user's changes. By default the study has the job's name."""
-    return Settings.parse({"study": job, **job_overrides(job), **(overrides or {})}, source="Settings")
+    settings = Settings.parse({"study": job, **job_overrides(job), **(overrides or {})}, source="Settings")
+    return method_for(settings).settings
 
 
 def site_classes() -> list[str]:
@@ -56,9 +58,9 @@ def client_config(job: str) -> dict[str, Any]:
 
 
 def server_config(job: str, settings: Settings) -> dict[str, Any]:
-    """The content of a job's config_fed_server.json, with every setting spelt out."""
+    """The content of a job's config_fed_server.json, with the settings that the job and the user chose."""
     config = read_json(_definition(job) / SERVER_CONFIG)
-    config["workflows"][0]["args"]["settings"] = settings.model_dump(mode="json")
+    config["workflows"][0]["args"]["settings"] = settings.chosen()
     # NVFlare gives a site up this long after it has missed it, which must never be before we do.
     return config | {"dead_client_grace_period": settings.site_timeout + _GRACE_MARGIN_SECONDS}
 

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from fedlv.hospital.cores import CORES_VARIABLE, available_cores, offer_cores, threads_for_each
+from fedlv.methods import method_for
 from fedlv.settings import Settings
 
 # glibc's allocator. benchmarks/allocator.py measures each entry alone.
@@ -19,7 +20,7 @@ ALLOCATOR = {
 
 def thread_share(settings: Settings) -> int:
     """Threads for each site. Where sites train one after another, each has the whole machine."""
-    return threads_for_each(len(settings.sites) if settings.workflow == "fedavg" else 1)
+    return threads_for_each(len(settings.sites) if method_for(settings).simultaneous else 1)
 
 
 def shared_machine_environment(settings: Settings) -> dict[str, str]:

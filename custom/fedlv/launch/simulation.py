@@ -80,7 +80,7 @@ def simulate(
     claim_folder(out, "run", outside=data_folders(sites))
     folder = StudyFolder(out.resolve())
     with exclusive(out) as lock:
-        Study.resume(folder, settings)
+        settings = Study.resume(folder, settings).settings
         for name, site in sites.items():
             enrol(site, site_state(out, name), settings, checked=True)
         if folder.results.exists():

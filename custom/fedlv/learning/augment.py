@@ -15,17 +15,16 @@ FAR_GAIN = 0.9  # a crop with no blood pool is scaled up until something else is
 SHADING = 0.2
 
 
-def random_views(
-    windows: torch.Tensor, rng: np.random.Generator, *, augment: bool
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """Cut images (batch, 1, n, n) and targets (batch, 2, n, n) from windows (batch, 3, 2n, 2n)."""
+def random_views(windows: torch.Tensor, rng: np.random.Generator, *, augment: bool) -> torch.Tensor:
+    """Cut (batch, planes, n, n) from windows (batch, planes, 2n, 2n). The first plane is the image."""
     count, size = len(windows), windows.shape[-1] // CONTEXT
     far = rng.random(count) < FAR_SHARE
     placements = _like(windows, _placements(far, size, rng, augment))
     grid = (placements @ _pixel_centres(size, windows.device)).view(count, 2, size, size).permute(0, 2, 3, 1)
     views = functional.grid_sample(windows, grid, align_corners=False)
-    images, targets = views[:, :1], views[:, 1:]
-    return _vary_intensity(images, far, rng) if augment else images, targets
+    if augment:
+        views[:, :1] = _vary_intensity(views[:, :1], far, rng)
+    return views
 
 
 def _like(tensor: torch.Tensor, values: np.ndarray) -> torch.Tensor:

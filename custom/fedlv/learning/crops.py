@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 import numpy as np
-import torch
 from pydantic import Field, model_validator
 
 from fedlv.anatomy import CAVITY
 from fedlv.data.images.volume import Spacing
 from fedlv.histogram import BINS, histogram_of, intensity_range, matching_map, to_levels
+from fedlv.learning.amplitude import with_amplitude
 from fedlv.schema import Record
 
 Point = tuple[float, float]
@@ -45,6 +45,8 @@ def _linear_weights(positions: np.ndarray, length: int, valid: slice, width: flo
 
 def _resample(rows: np.ndarray, image: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """In torch, so that one thread count decides the rounding; NumPy has a thread pool of its own."""
+    import torch  # here, because the server describes a model's preprocessing and has no torch
+
     left, middle, right = (
         torch.tensor(np.ascontiguousarray(each, np.float32)) for each in (rows, image, columns)
     )
@@ -94,6 +96,7 @@ class Window:
         return _resample(rows, values, columns)
 
     def to_image(self, point: Point) -> Point:
+        """A point of the window, in the image's pixels."""
         return self.origin[0] + point[0] * self.step[0], self.origin[1] + point[1] * self.step[1]
 
 
@@ -102,14 +105,16 @@ class Preprocessing(Record):
 
     Every rule first scales the crop by its minimum and 99.5th percentile. `percentile` stops there,
     `match_scan` then matches the crop to `histogram`, and `match_site` applies the one map that takes
-    `site_histogram` to `histogram`.
+    `site_histogram` to `histogram`. With an `amplitude`, each slice then takes that Fourier amplitude.
     """
 
     crop_size: int = Field(ge=32, le=256, multiple_of=16)
+    crop_margin: int = Field(0, ge=0, le=64, multiple_of=8)
     spacing_mm: float | None = Field(ge=0.5, le=4)
     rule: Literal["percentile", "match_scan", "match_site"] = "percentile"
     histogram: tuple[float, ...] | None = Field(None, min_length=BINS, max_length=BINS)
     site_histogram: tuple[float, ...] | None = Field(None, min_length=BINS, max_length=BINS)
+    amplitude: tuple[tuple[float, ...], ...] | None = None
 
     @model_validator(mode="after")
     def _has_its_histograms(self) -> Self:
@@ -117,9 +122,17 @@ class Preprocessing(Record):
             self.rule == "match_site" and not self.site_histogram
         ):
             raise ValueError(f"the rule {self.rule} lacks its histogram.")
+        if self.amplitude and [*map(len, self.amplitude)] != [self.crop_size // 2 + 1] * self.crop_size:
+            raise ValueError("the amplitude does not fit the crop.")
         return self
 
+    @property
+    def field_size(self) -> int:
+        """The side of the window that is segmented: the crop, and a margin that holds the right ventricle."""
+        return self.crop_size + 2 * self.crop_margin
+
     def step(self, spacing: Spacing) -> Point:
+        """The size of the crop's pixels, in the scan's."""
         return (self.spacing_mm / spacing[1], self.spacing_mm / spacing[2]) if self.spacing_mm else (1.0, 1.0)
 
     def window(
@@ -145,4 +158,8 @@ class Preprocessing(Record):
             )
             levels[inside] = matching_map(source, np.array(self.histogram))[levels[inside]]
             levels[np.ptp(image, axis=(1, 2)) == 0] = 0
-        return levels
+        return self.harmonised(levels)
+
+    def harmonised(self, levels: np.ndarray) -> np.ndarray:
+        """`levels` with the shared Fourier amplitude, if there is one."""
+        return with_amplitude(levels, np.array(self.amplitude)) if self.amplitude else levels

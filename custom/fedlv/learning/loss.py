@@ -1,26 +1,29 @@
-"""Dice plus cross-entropy, for slices with and without a myocardium label."""
+"""Dice plus cross-entropy, in which what is unlabelled is never taken for background."""
 
 import torch
 from monai.losses import DiceLoss
 
 _DICE = DiceLoss(batch=True, smooth_nr=1.0, smooth_dr=1.0)
+_TINY = 1e-7
 
 
 def segmentation_loss(
-    logits: torch.Tensor, targets: torch.Tensor, has_myocardium: torch.Tensor
+    logits: torch.Tensor, targets: torch.Tensor, labelled: torch.Tensor, ignored: torch.Tensor | None = None
 ) -> torch.Tensor:
-    """`logits` is (batch, 3, n, n); `targets` (batch, 2, n, n) holds the cavity's and myocardium's shares.
+    """`logits` is (batch, 1 + structures, n, n), and `targets` holds each structure's share of each pixel.
 
-    Where `has_myocardium` (batch,) is false, background and myocardium count as one class, so
-    the loss cannot tell which of the two the network chose.
+    Where `labelled` (batch, structures) is false, that structure and the background count as one class, so
+    the loss cannot tell which of the two the network chose. `ignored` (batch, n, n) is the share of each
+    pixel that counts for nothing.
     """
-    background, cavity, myocardium = logits.softmax(dim=1).unbind(dim=1)
-    true_cavity, true_myocardium = targets.unbind(dim=1)
-    known = has_myocardium.view(-1, 1, 1).to(logits.dtype)
-    rest = background + myocardium * (1 - known)
-    cross_entropy = -(
-        true_cavity * (cavity + 1e-7).log()
-        + true_myocardium * (myocardium + 1e-7).log()
-        + (1 - true_cavity - true_myocardium) * (rest + 1e-7).log()
-    ).mean()
-    return cross_entropy + _DICE(torch.stack([cavity, myocardium * known], dim=1), targets)
+    rest, *structures = logits.softmax(dim=1).unbind(dim=1)
+    true_rest = logits.new_ones(()) if ignored is None else 1 - ignored
+    likelihood, scored = logits.new_zeros(()), []
+    for predicted, true, known in zip(
+        structures, targets.unbind(dim=1), labelled.T[..., None, None].to(logits.dtype), strict=True
+    ):
+        likelihood = likelihood + true * (predicted + _TINY).log()
+        rest, true_rest = rest + predicted * (1 - known), true_rest - true
+        scored.append(predicted * (known if ignored is None else known * (1 - ignored)))
+    cross_entropy = -(likelihood + true_rest * (rest + _TINY).log()).mean()
+    return cross_entropy + _DICE(torch.stack(scored, dim=1), targets)

@@ -1,67 +1,48 @@
-"""The segmentation network, and its weights as plain arrays."""
+"""Building a network, and its weights as plain arrays."""
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
 
 import numpy as np
 import torch
-from monai.networks.nets import DynUNet
 from torch import nn
-from torch.nn import functional
 
 from fedlv.checkpoint import Weights
+from fedlv.learning.architectures import NETWORKS
 from fedlv.learning.device import mixed_precision
 
-ARCHITECTURE = "packed-dynunet"
-CLASSES = 3
-_PACK = 2
-_SLOW_RATE = 1e-4
+# The output layer's gain, and its bias against each structure. Starting from "background" saves the first
+# dozens of steps. Steps as small as the paper's never grow the layer enough for a confident answer.
+_OUTPUT_START = {"small": (0.3, -2.5), "large": (4.0, -5.0)}
 
 
-class PackedUNet(nn.Module):
-    """MONAI's DynUNet on an image whose 2 x 2 blocks of pixels are packed into channels.
-
-    No detail is lost, and no convolution runs at full resolution, where it costs most.
-    """
-
-    def __init__(self, channels: Sequence[int], *, slow_learner: bool = False) -> None:
-        super().__init__()
-        halvings = [2] * (len(channels) - 1)
-        self.unet = DynUNet(
-            spatial_dims=2,
-            in_channels=_PACK**2,
-            out_channels=CLASSES * _PACK**2,
-            kernel_size=[3] * len(channels),
-            strides=[1, *halvings],
-            upsample_kernel_size=halvings,
-            filters=channels,
-            norm_name="batch",
-            act_name=("relu", {"inplace": True}),
-        )
-        # Start by answering "background", which saves the first dozens of steps. Small steps never grow
-        # this layer enough for a confident answer, so a slow learner starts with it at full size.
-        gain, bias = (4.0, -5.0) if slow_learner else (0.3, -2.5)
-        output = self.unet.output_block.conv.conv
-        output.weight.data *= gain
-        output.bias.data[_PACK**2 :] = bias
-
-    def forward(self, images: torch.Tensor) -> torch.Tensor:
-        packed = functional.pixel_unshuffle(images * 4 - 1.5, _PACK).contiguous(
-            memory_format=torch.channels_last
-        )
-        return functional.pixel_shuffle(self.unet(packed), _PACK)
-
-
-def build_network(channels: Sequence[int], *, seed: int = 0, learning_rate: float = 1.0) -> nn.Module:
-    """`seed` and `learning_rate` decide only the first weights."""
+def build_network(
+    architecture: str,
+    channels: Sequence[int],
+    structures: int,
+    *,
+    seed: int = 0,
+    output_init: str = "small",
+) -> nn.Module:
+    """A network with one output for the background and one for each of `structures` structures."""
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        network = PackedUNet(channels, slow_learner=learning_rate <= _SLOW_RATE)
+        network = NETWORKS[architecture](channels, 1 + structures)
+    gain, bias = _OUTPUT_START[output_init]
+    output = output_layer(network)
+    output.weight.data *= gain
+    if output.bias is not None:
+        output.bias.data.view(1 + structures, -1)[1:] = bias
     return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
+def output_layer(network: nn.Module) -> nn.Conv2d | nn.ConvTranspose2d:
+    """The last convolution."""
+    return [layer for layer in network.modules() if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d)][-1]
+
+
 def logits_of(network: nn.Module, images: torch.Tensor) -> torch.Tensor:
-    """From (batch, 1, rows, columns) in [0, 1] to float32 (batch, 3, rows, columns)."""
+    """From (batch, 1, rows, columns) in [0, 1] to float32 (batch, 1 + structures, rows, columns)."""
     with mixed_precision(images.device):
         return network(images).float().contiguous()
 
@@ -76,23 +57,17 @@ def _tensors(network: nn.Module) -> dict[str, torch.Tensor]:
 
 
 def get_weights(network: nn.Module) -> Weights:
+    """A copy of the parameters and batch-norm statistics."""
     return {name: np.array(tensor.cpu().numpy(), order="C") for name, tensor in _tensors(network).items()}
 
 
 def set_weights(network: nn.Module, weights: Mapping[str, np.ndarray]) -> None:
+    """The reverse of `get_weights`."""
     for name, tensor in _tensors(network).items():
         tensor.copy_(torch.tensor(weights[name]))
 
 
-def local_layer_names(network: nn.Module, which: str) -> set[str]:
-    """The weights that stay at a site: FedBN's `batch_norm`, FedPer's `top`, `all` or `none`."""
-    last_block = len(list(network.get_submodule("unet.upsamples").children())) - 1
-    prefixes = {
-        "none": (),
-        "batch_norm": tuple(
-            f"{name}." for name, layer in network.named_modules() if isinstance(layer, nn.BatchNorm2d)
-        ),
-        "top": (f"unet.upsamples.{last_block}.", "unet.output_block."),
-        "all": ("",),
-    }[which]
-    return {name for name in _tensors(network) if name.startswith(prefixes)}
+def weight_names(network: nn.Module, layers: Sequence[nn.Module]) -> set[str]:
+    """The names, as in `get_weights`, of everything that `layers` hold."""
+    paths = {name for name, layer in network.named_modules() if any(layer is each for each in layers)}
+    return {name for name in _tensors(network) if name.rpartition(".")[0] in paths}

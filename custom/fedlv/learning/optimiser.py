@@ -4,16 +4,18 @@ A site takes only a few dozen steps between averagings. Muon, which evens out th
 update, gets much further in those steps than Adam does. torch's own Muon takes matrices only.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import torch
+from torch import nn
 
 from fedlv.checkpoint import Weights
 from fedlv.learning.device import mixed_precision
+from fedlv.learning.network import output_layer
 from fedlv.settings import Settings
 
-_MIN_CHANNELS = 16  # leaves out the first and the last layer, where Muon does not help
+_MIN_CHANNELS = 16  # leaves out the first layer, where Muon helps as little as in the last
 _MUON_RATE = 5.0  # times Adam's
 _MOMENTUM = 0.9
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
@@ -34,12 +36,14 @@ def orthogonalised(matrix: torch.Tensor) -> torch.Tensor:
 
 
 class Optimiser:
-    def __init__(self, parameters: Sequence[torch.Tensor], settings: Settings) -> None:
-        self._parameters = parameters
+    """Updates a network's parameters from their gradients, with state that can be stored as arrays."""
+
+    def __init__(self, network: nn.Module, settings: Settings) -> None:
+        self._parameters = parameters = list(network.parameters())
+        output = output_layer(network).weight
+        hidden = [each for each in parameters if each.ndim == 4 and each is not output]
         self._kernels = [
-            each
-            for each in parameters
-            if settings.optimiser == "muon" and each.ndim == 4 and min(each.shape[:2]) >= _MIN_CHANNELS
+            each for each in hidden if settings.optimiser == "muon" and min(each.shape[:2]) >= _MIN_CHANNELS
         ]
         kernels = set(self._kernels)
         self._adam = torch.optim.Adam(
@@ -62,6 +66,7 @@ class Optimiser:
             parameter.grad = None
 
     def state(self) -> Weights:
+        """A copy of the moments and step counts."""
         by_parameter = self._adam.state | self._momentum
         return {
             f"{number}.{name}": np.array(tensor.cpu().numpy(), order="C")

@@ -1,46 +1,94 @@
 """A trained model as a folder: model.safetensors and model.json. No pickle is ever loaded."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import AfterValidator, Field, model_validator
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from fedlv import __version__
-from fedlv.anatomy import Structure, structures_named
+from fedlv.anatomy import BACKGROUND, CAVITY, MYOCARDIUM, STRUCTURES, Structure, structures_named
 from fedlv.checkpoint import Weights
 from fedlv.errors import UserError
 from fedlv.files import read_json, write_bytes, write_json
+from fedlv.learning.architectures import NETWORKS
 from fedlv.learning.crops import Preprocessing
-from fedlv.learning.network import ARCHITECTURE, build_network, get_weights
 from fedlv.schema import Record
-from fedlv.settings import Settings, Width
+from fedlv.settings import Settings, Structures, Width
 
-FORMAT_VERSION = 1
+if TYPE_CHECKING:
+    from torch import nn
+
+FORMAT_VERSION = 2
+_Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class NetworkDescription(Record):
-    architecture: str = Field(ARCHITECTURE, pattern=f"^{ARCHITECTURE}$")
+    """`outputs` names the structure of each output after the background's."""
+
+    architecture: Annotated[str, AfterValidator(NETWORKS.require)]
     channels: tuple[Width, ...] = Field(min_length=3, max_length=5)
+    outputs: Structures = (CAVITY.name, MYOCARDIUM.name)  # as in every package of format 1
     test_time_flips: bool
+
+    def build(self) -> "nn.Module":
+        """The network, not yet holding the package's weights."""
+        from fedlv.learning.network import build_network  # the server writes packages, and has no torch
+
+        return build_network(self.architecture, self.channels, len(self.outputs))
+
+
+class SearchRules(Record):
+    """How the heart is searched for, and what passes for one. docs/outputs.md explains each value.
+
+    On validation scans, ventricles have a confidence above 0.75, and most look-alikes one below 0.7.
+    """
+
+    slices: int = Field(5, ge=1, le=64)
+    frames: int = Field(3, ge=1, le=64)
+    white_percentile: float = Field(97, gt=0, le=100)
+    candidates: int = Field(3, ge=1, le=64)
+    min_peak: _Share = 0.05
+    possible_cavity: _Share = 0.1
+    min_cavity_ml: float = Field(3, ge=0)
+    most_slices: _Share = 0.6
+    min_confidence: _Share = 0.5
+    min_confidence_on_few_slices: _Share = 0.72
 
 
 class Description(Record):
-    """The content of model.json."""
+    """The content of model.json. What format 1 did not state takes the value that it implied."""
 
     format_version: int = FORMAT_VERSION
     network: NetworkDescription
     preprocessing: Preprocessing
+    search: SearchRules = SearchRules()
     labels: dict[str, int]
     provenance: dict[str, Any]
+
+    @model_validator(mode="after")
+    def _labels_are_outputs(self) -> Self:
+        if not self.labels.items() <= _labels_of(self.network.outputs).items() or "lv" not in self.labels:
+            raise ValueError(
+                "the labels do not fit the network's outputs and this installation's structures."
+            )
+        return self
+
+    @property
+    def outputs(self) -> tuple[Structure, ...]:
+        """The structure of each of the network's outputs, whether or not any site labelled it."""
+        return structures_named(self.network.outputs)
 
 
 @dataclass(frozen=True)
 class Model:
+    """A model package in memory."""
+
     description: Description
     weights: Weights
 
@@ -51,39 +99,43 @@ class Model:
         weights: Weights,
         preprocessing: Preprocessing,
         *,
-        myocardium: bool,
+        learnt: Iterable[str],
         **origin: Any,
     ) -> "Model":
-        """`myocardium` says whether any training label held it; without one, that output means nothing."""
+        """`learnt` names the structures that some training label held; any other output means nothing."""
         description = Description(
-            network=NetworkDescription(channels=settings.channels, test_time_flips=settings.test_time_flips),
+            network=NetworkDescription(
+                architecture=settings.network,
+                channels=settings.channels,
+                outputs=settings.structures,
+                test_time_flips=settings.test_time_flips,
+            ),
             preprocessing=preprocessing,
-            labels={"background": 0, "lv": 1} | ({"myocardium": 2} if myocardium else {}),
+            labels=_labels_of(learnt),
             provenance={"fedlv": __version__, **origin, "settings": settings.identity()},
         )
         return cls(description, weights)
 
     @property
-    def knows_myocardium(self) -> bool:
-        return "myocardium" in self.description.labels
-
-    @property
     def structures(self) -> tuple[Structure, ...]:
         """Those that it learnt. No other appears in its masks."""
-        return structures_named(self.description.labels.keys() - {"background"})
+        return structures_named(self.description.labels.keys() & STRUCTURES.keys())
 
     def checksum(self) -> str:
+        """The SHA-256 of model.safetensors."""
         return hashlib.sha256(save(self.weights)).hexdigest()
 
     def save(self, folder: Path) -> None:
+        """Write the two files."""
         write_bytes(folder / "model.safetensors", save(self.weights))
-        write_json(
-            folder / "model.json",
-            self.description.model_dump(mode="json") | {"weights_sha256": self.checksum()},
-        )
+        described = self.description.model_dump(mode="json") | {"format_version": FORMAT_VERSION}
+        write_json(folder / "model.json", described | {"weights_sha256": self.checksum()})
 
     @classmethod
     def load(cls, folder: Path) -> "Model":
+        """Open a package of any format so far. Raises `UserError` unless it is whole and consistent."""
+        from fedlv.learning.network import get_weights
+
         described, stored = folder / "model.json", folder / "model.safetensors"
         if not (described.is_file() and stored.is_file()):
             raise UserError(
@@ -92,10 +144,10 @@ class Model:
             )
         fields = read_json(described)
         version = fields.get("format_version") if isinstance(fields, dict) else None
-        if version != FORMAT_VERSION:
+        if version not in range(1, FORMAT_VERSION + 1):
             raise UserError(
                 f"{described}: format version {version}, "
-                f"but this fedlv reads version {FORMAT_VERSION}. Upgrade fedlv."
+                f"but this fedlv reads versions up to {FORMAT_VERSION}. Upgrade fedlv."
             )
         content = stored.read_bytes()
         if fields.pop("weights_sha256", None) != hashlib.sha256(content).hexdigest():
@@ -107,9 +159,13 @@ class Model:
             weights = load(content)
         except SafetensorError as error:
             raise UserError(f"{stored}: not a safetensors file ({error}). Copy the package again.") from None
-        if _shapes(weights) != _shapes(get_weights(build_network(description.network.channels))):
+        if _shapes(weights) != _shapes(get_weights(description.network.build())):
             raise UserError(f"{stored}: does not fit the network in model.json. Copy the package again.")
         return cls(description, weights)
+
+
+def _labels_of(structures: Iterable[str]) -> dict[str, int]:
+    return {"background": BACKGROUND} | {each.name: each.value for each in structures_named(structures)}
 
 
 def _shapes(weights: Weights) -> dict[str, tuple[int, ...]]:
@@ -117,7 +173,10 @@ def _shapes(weights: Weights) -> dict[str, tuple[int, ...]]:
 
 
 def preprocessing_for(
-    settings: Settings, histogram: list[float] | None, site_histogram: list[float] | None = None
+    settings: Settings,
+    histogram: list[float] | None,
+    site_histogram: list[float] | None = None,
+    amplitude: list[list[float]] | None = None,
 ) -> Preprocessing:
     """A site's own preprocessing or, with no site histogram, the rule for a scan from an unknown scanner."""
     rules = {
@@ -129,9 +188,11 @@ def preprocessing_for(
     return Preprocessing.model_validate(
         {
             "crop_size": settings.crop_size,
+            "crop_margin": settings.crop_margin,
             "spacing_mm": settings.spacing_mm,
             "rule": rule,
             "histogram": histogram,
             "site_histogram": site_histogram if rule == "match_site" else None,
+            "amplitude": amplitude,
         }
     )

@@ -1,21 +1,24 @@
-"""The one trainer that every method uses."""
+"""The one trainer that every method uses. A method supplies only the rule that makes the gradients."""
 
 import math
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
 
 from fedlv.learning.augment import random_views
-from fedlv.learning.cache import SliceCache
+from fedlv.learning.cache import Batch, SliceCache
 from fedlv.learning.loss import segmentation_loss
 from fedlv.learning.network import build_network, logits_of
 from fedlv.learning.optimiser import Optimiser
 from fedlv.settings import Settings
 
+# Given a batch and the learning rate, leaves a gradient in each parameter and returns the loss.
+LocalRule = Callable[[Batch, float], torch.Tensor]
+
 _WARM_UP_SHARE = 0.03
-_SLICES_AHEAD = 96
 
 
 def batches_of(slices: int, batch_size: int, rng: np.random.Generator) -> list[np.ndarray]:
@@ -29,65 +32,66 @@ class Trainer:
     def __init__(
         self, settings: Settings, device: torch.device, on_batch: Callable[[], None] = lambda: None
     ) -> None:
-        self.settings = settings
-        self.on_batch = on_batch
+        self.settings, self.device, self.on_batch = settings, device, on_batch
         self.network = build_network(
-            settings.channels, seed=settings.seed, learning_rate=settings.learning_rate
+            settings.network,
+            settings.channels,
+            len(settings.structures),
+            seed=settings.seed,
+            output_init=settings.output_init,
         ).to(device)
-        self._parameters = list(self.network.parameters())
-        self.optimiser = Optimiser(self._parameters, settings)
+        self.parameters = list(self.network.parameters())
+        self.optimiser = Optimiser(self.network, settings)
 
-    def train_epoch(
-        self, slices: SliceCache, *, epoch: int, epochs: int, peak_rate: float, stream: str
-    ) -> float:
-        """Make pass `epoch` (from 0) of `epochs`, and return its mean loss.
+    def twin(self) -> "Trainer":
+        """Another trainer, with the weights that this one began with."""
+        return Trainer(self.settings, self.device, self.on_batch)
 
-        The seed, `stream` and `epoch` fix all randomness, so a resumed run repeats an unbroken one.
-        """
-        settings = self.settings
-        rng = np.random.default_rng([settings.seed, zlib.crc32(stream.encode()), epoch])
-        batches = batches_of(len(slices), settings.batch_size, rng)
-        anchor = (
-            [parameter.detach().clone() for parameter in self._parameters] if settings.proximal_mu else []
-        )
-        self.network.train()
-        # Not a list: small tensors that outlive their step fragment the heap, more with each batch.
-        losses = self._parameters[0].new_empty(len(batches))
-        for number, batch in enumerate(self._prepared(slices, batches, rng)):
-            self.on_batch()
-            progress = (epoch + (number + 0.5) / len(batches)) / epochs
-            losses[number] = self.step(*batch, peak_rate * self._rate_factor(progress), anchor)
-        return float(losses.mean())
-
-    def step(
-        self,
-        images: torch.Tensor,
-        targets: torch.Tensor,
-        known: torch.Tensor,
-        rate: float,
-        anchor: Sequence[torch.Tensor] = (),
-    ) -> torch.Tensor:
-        """One update. `anchor` holds the weights that FedProx pulls towards, or nothing."""
-        loss = segmentation_loss(logits_of(self.network, images), targets, known)
+    def backward(self, batch: Batch) -> torch.Tensor:
+        """Add the gradient of the batch's loss to each parameter's, and return the loss."""
+        loss = segmentation_loss(logits_of(self.network.train(), batch.images), *batch[1:])
         loss.backward()
-        for parameter, start in zip(self._parameters, anchor, strict=False):
-            assert parameter.grad is not None
-            parameter.grad.add_(parameter.detach() - start, alpha=self.settings.proximal_mu)
-        self.optimiser.step(rate)
         return loss.detach()
 
-    def _prepared(
-        self, slices: SliceCache, batches: Sequence[np.ndarray], rng: np.random.Generator
-    ) -> Iterator[tuple[torch.Tensor, torch.Tensor, torch.Tensor]]:
-        """Several batches at a go, because a step empties the processor's caches of this code."""
-        ahead = math.ceil(_SLICES_AHEAD / self.settings.batch_size)
-        for start in range(0, len(batches), ahead):
-            ready = []
-            for rows in batches[start : start + ahead]:
-                images, targets = random_views(slices.load(rows), rng, augment=self.settings.augment)
-                known = torch.as_tensor(slices.has_myocardium[rows], device=images.device)
-                ready.append((images, targets, known))
-            yield from ready
+    def take_gradients(self) -> list[torch.Tensor]:
+        """Return each parameter's gradient, and clear it."""
+        gradients = [each.grad for each in self.parameters if each.grad is not None]
+        for parameter in self.parameters:
+            parameter.grad = None
+        return gradients
+
+    def move(self, direction: Sequence[torch.Tensor], distance: float) -> None:
+        """Add `distance` times `direction` to the parameters."""
+        for parameter, step in zip(self.parameters, direction, strict=True):
+            parameter.data.add_(step, alpha=distance)
+
+    @contextmanager
+    def displaced(self, direction: Sequence[torch.Tensor], distance: float) -> Iterator[None]:
+        """`move`, and come back afterwards. Gradients taken meanwhile stay."""
+        start = [parameter.detach().clone() for parameter in self.parameters]
+        self.move(direction, distance)
+        yield
+        for parameter, values in zip(self.parameters, start, strict=True):
+            parameter.data.copy_(values)
+
+    def batches(self, slices: SliceCache, *, epoch: int, stream: str) -> Iterator[Batch]:
+        """One pass. The seed, `stream` and `epoch` fix all randomness, so a resumed run repeats exactly."""
+        rng = np.random.default_rng([self.settings.seed, zlib.crc32(stream.encode()), epoch])
+        for rows in batches_of(len(slices), self.settings.batch_size, rng):
+            self.on_batch()
+            yield slices.batch(rows, random_views(slices.load(rows), rng, augment=self.settings.augment))
+
+    def train_epoch(
+        self, slices: SliceCache, rule: LocalRule, *, epoch: int, epochs: int, peak_rate: float, stream: str
+    ) -> float:
+        """Make pass `epoch` (from 0) of `epochs`, and return its mean loss."""
+        # Not a list: small tensors that outlive their step fragment the heap, more with each batch.
+        losses = self.parameters[0].new_empty(math.ceil(len(slices) / self.settings.batch_size))
+        for number, batch in enumerate(self.batches(slices, epoch=epoch, stream=stream)):
+            rate = peak_rate * self._rate_factor((epoch + (number + 0.5) / len(losses)) / epochs)
+            losses[number] = rule(batch, rate)
+            self.optimiser.step(rate)
+        return float(losses.mean())
 
     def _rate_factor(self, progress: float) -> float:
         if self.settings.schedule == "constant":

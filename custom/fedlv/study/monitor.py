@@ -7,31 +7,35 @@ from statistics import median
 
 from tensorboard.summary import Writer
 
+from fedlv.anatomy import CAVITY
 from fedlv.files import write_json
 from fedlv.study.progress import Progress
 from fedlv.study.record import History, Round, StudyFolder
 
 
 class Monitor:
-    def __init__(self, folder: StudyFolder, rounds: int, log: Callable[[str], None]) -> None:
-        self._folder, self._log = folder, log
-        self._progress = Progress(rounds=rounds)
+    """`log` writes one line to the server's log."""
+
+    def __init__(self, folder: StudyFolder, log: Callable[[str], None]) -> None:
+        self._folder, self.log = folder, log
+        self._progress = Progress()
         self._writers: dict[str, Writer] = {}
 
-    def phase(self, phase: str, history: History) -> None:
+    def phase(self, phase: str, history: History, rounds: int) -> None:
+        """Show that `phase` has begun, in a study of at most `rounds` rounds."""
         done = len(history.rounds)
-        scores = [each.overall["lv"].dice for each in history.rounds[-2:] if each.validation]
+        scores = [each.overall[CAVITY.name].dice for each in history.rounds[-2:] if each.validation]
         recent = [later.finished - earlier.finished for earlier, later in pairwise(history.rounds[-6:])]
         self._show(
             phase=phase,
-            round=min(done + 1, self._progress.rounds) if phase == "train" else done,
+            rounds=rounds,
+            round=min(done + 1, rounds) if phase == "train" else done,
             dice=scores[-1] if scores else None,
-            seconds_left=median(recent) * (self._progress.rounds - done)
-            if recent and phase == "train"
-            else None,
+            seconds_left=median(recent) * (rounds - done) if recent and phase == "train" else None,
         )
 
     def failed(self, reason: str) -> None:
+        """Show why the study stopped."""
         with suppress(OSError):  # a full disk; the log still has the reason
             self._show(phase="failed", reason=reason)
 
@@ -45,15 +49,16 @@ class Monitor:
                     self._writer(site).add_scalar(f"validation/{structure}_dice", mean.dice, finished.number)
 
     def close(self) -> None:
+        """Flush the curves."""
         while self._writers:
             self._writers.popitem()[1].close()
 
     def _writer(self, name: str) -> Writer:
         if name not in self._writers:
-            self._writers[name] = Writer(str(self._folder.server / "tensorboard" / name))
+            self._writers[name] = Writer(str(self._folder.curves / name))
         return self._writers[name]
 
     def _show(self, **changes: object) -> None:
         self._progress = self._progress.model_copy(update=changes)
-        self._log(str(self._progress))
+        self.log(str(self._progress))
         write_json(self._folder.progress, self._progress.model_dump())

@@ -13,6 +13,8 @@ _FRESH_SECONDS = 120
 
 
 class Progress(BaseModel):
+    """The content of progress.json. `reason` is set once the study has failed."""
+
     phase: str = "starting"
     round: int = 0
     rounds: int = 0
@@ -22,6 +24,7 @@ class Progress(BaseModel):
 
     @classmethod
     def read(cls, path: Path) -> "Progress":
+        """A study with no such file is still starting."""
         return cls.model_validate_json(path.read_bytes()) if path.exists() else cls()
 
     def __str__(self) -> str:

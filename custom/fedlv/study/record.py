@@ -1,25 +1,23 @@
 """All that the server knows about a study, checkpointed after every round, and its folder."""
 
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
-from fedlv import __version__
+from fedlv import format_1
 from fedlv.checkpoint import Weights, load_checkpoint, save_checkpoint
 from fedlv.errors import UserError
 from fedlv.measures.means import DiceScores, pool_dice
-from fedlv.measures.pooling import pool_models
-from fedlv.protocol.reports import EvaluationReport, FineTuningReport, HistogramReport, MatchReport
+from fedlv.protocol.reports import HistogramReport, MatchReport
 from fedlv.settings import Settings
-
-RESULTS_FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
 class StudyFolder:
+    """Where the server keeps one study."""
+
     root: Path
 
     @property
@@ -29,22 +27,40 @@ class StudyFolder:
 
     @property
     def global_model(self) -> Path:
+        """The global model package."""
         return self.root / "global"
 
     @property
     def server(self) -> Path:
+        """The server's working files."""
         return self.root / "server"
 
     @property
     def checkpoint(self) -> Path:
+        """The `Study`."""
         return self.server / "checkpoint.safetensors"
 
     @property
     def progress(self) -> Path:
+        """The `Progress`."""
         return self.server / "progress.json"
+
+    @property
+    def curves(self) -> Path:
+        """TensorBoard's files, a folder for each site."""
+        return self.server / "tensorboard"
+
+    @property
+    def outputs(self) -> list[Path]:
+        """The files that the server itself wrote. Whatever else lies here, only these are handed out."""
+        package = (self.global_model / name for name in ("model.json", "model.safetensors"))
+        named = [self.results, *package, self.checkpoint, self.progress, *self.curves.glob("*/events.out.*")]
+        return [path for path in named if path.is_file()]
 
 
 class Round(BaseModel):
+    """One round. `validation` scores the weights that it ended with, and is filled in afterwards."""
+
     number: int
     finished: float  # Unix time
     losses: dict[str, float]  # of the sites that took part
@@ -52,12 +68,17 @@ class Round(BaseModel):
 
     @property
     def overall(self) -> DiceScores:
+        """Over all sites' validation scans."""
         return pool_dice(list(self.validation.values()))
 
 
 class History(BaseModel):
+    """What has happened so far. `chosen` names the settings that were not left to their defaults."""
+
     settings: dict[str, Any]
+    chosen: list[str]
     global_histogram: list[float] | None = None
+    global_amplitude: list[list[float]] | None = None
     histograms: dict[str, HistogramReport] = {}
     matched: dict[str, MatchReport] = {}
     rounds: list[Round] = []
@@ -76,38 +97,40 @@ class History(BaseModel):
         new, old = (pool_dice([scores[site] for site in common]).mean for scores in (latest, best))
         return new is None or old is None or new > old
 
-    @property
-    def trained_on(self) -> list[str]:
-        return sorted(self.histograms if self.settings["workflow"] == "centralised" else self.last_rounds())
-
-    @property
-    def knows_myocardium(self) -> bool:
-        return any(self.histograms[site].labels_myocardium for site in self.trained_on)
+    def converged(self, patience: int | None) -> bool:
+        """Whether `patience` rounds brought no better score, or training ended in an earlier attempt."""
+        validated = sum(bool(each.validation) for each in self.rounds)
+        ended = bool(self.rounds and self.rounds[-1].validation)
+        return ended or (patience is not None and validated - self.best_round >= patience)
 
 
 @dataclass
 class Study:
+    """`weights` are those of the last round, and `best` those that validated best."""
+
+    settings: Settings
     history: History
     weights: Weights = field(default_factory=dict)
     best: Weights = field(default_factory=dict)
 
     @classmethod
     def resume(cls, folder: StudyFolder, settings: Settings) -> "Study":
-        """The study in `folder` or, if there is none, a new one."""
+        """The study in `folder`, with its own settings whatever the defaults have become, or a new one."""
         if not folder.checkpoint.exists():
             if folder.results.exists():
                 raise UserError(
                     "This folder holds a finished study without its checkpoint. Start a new study."
                 )
-            return cls(History(settings=settings.identity()))
+            return cls(settings, History(settings=settings.identity(), chosen=list(settings.chosen())))
         groups, record = load_checkpoint(folder.checkpoint)
-        history = History.model_validate(record)
+        history = History.model_validate(record if "chosen" in record else format_1.history(record))
+        settings = settings.resuming(history.settings, history.chosen)
         if changes := settings.differences(history.settings):
             raise UserError(
                 f"This study began with other settings: {'; '.join(changes)}. "
                 "Put them back, or start a new study with another --out (in a deployment, another 'study')."
             )
-        return cls(history, groups["weights"], groups["best"])
+        return cls(settings, history, groups["weights"], groups["best"])
 
     @staticmethod
     def sites_in(folder: StudyFolder) -> list[str]:
@@ -117,42 +140,6 @@ class Study:
         )
 
     def save(self, folder: StudyFolder) -> None:
+        """Replace the checkpoint."""
         groups = {"weights": self.weights, "best": self.best}
         save_checkpoint(folder.checkpoint, groups, self.history.model_dump(mode="json"))
-
-    def results(
-        self, tuning: dict[str, FineTuningReport], scores: dict[str, EvaluationReport], **about: Any
-    ) -> dict[str, Any]:
-        """The content of results.json."""
-        history = self.history
-        global_scores = [report.global_model for report in scores.values() if report.global_model]
-        return {
-            "format_version": RESULTS_FORMAT_VERSION,
-            "phantom": any(report.phantom for report in history.histograms.values()),
-            "overall": {
-                "global": pool_models(global_scores).model_dump() if global_scores else None,
-                "personalized": pool_models([report.personalized for report in scores.values()]).model_dump(),
-            },
-            "sites": {
-                site: {
-                    "global": report.global_model.model_dump() if report.global_model else None,
-                    "personalized": report.personalized.model_dump(),
-                    "fine_tuning": tuning[site].model_dump(),
-                    **history.histograms[site].model_dump(exclude={"histogram", "phantom"}),
-                }
-                for site, report in scores.items()
-            },
-            **about,
-            "best_round": history.best_round,
-            "rounds": [
-                {"sites": list(each.losses), "overall": each.overall.model_dump(), **each.model_dump()}
-                for each in history.rounds
-            ],
-            "histograms": {
-                "global": history.global_histogram,
-                "before": {site: report.histogram for site, report in history.histograms.items()},
-                "after": {site: report.histogram for site, report in history.matched.items()},
-            },
-            "versions": {"fedlv": __version__}
-            | {name: version(name) for name in ("nvflare", "torch", "monai")},
-        }

@@ -1,0 +1,134 @@
+"""A site as the server sees it: an order comes in, and a report or a fault's code goes out."""
+
+import errno
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from fedlv.checkpoint import Weights
+from fedlv.data.site import open_site
+from fedlv.errors import UserError, is_out_of_memory
+from fedlv.hospital.cores import core_turn
+from fedlv.hospital.enrolment import enrol, require_enough_subjects
+from fedlv.hospital.outbox import Outbox
+from fedlv.hospital.participant import Participant
+from fedlv.hospital.state import SitePlace, SiteState
+from fedlv.methods import method_for
+from fedlv.protocol import orders
+from fedlv.protocol.faults import Fault, SiteError
+from fedlv.protocol.message import Message, read_order
+from fedlv.schema import Record
+from fedlv.settings import Settings
+
+
+class SiteClient:
+    """Nothing here logs or raises, because NVFlare may stream a site's logs to the server.
+
+    `locate` gives the place for a study's settings. Until it has, the detail of a fault goes to `early_log`.
+    `aborted` is asked between batches.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        locate: Callable[[Settings], SitePlace],
+        early_log: Path,
+        aborted: Callable[[], bool] = lambda: False,
+    ) -> None:
+        self._name, self._locate, self._early_log, self._aborted = name, locate, early_log, aborted
+        self._place: SitePlace | None = None
+        self._participant: Participant | None = None
+
+    def answer(self, message: Message) -> Message:
+        """Carry out one order."""
+        try:
+            order, settings, place = self._understand(message)
+            cache = place.state.training_slices
+            with core_turn(cache.stat().st_size if cache.exists() else 0, self._stop_if_aborted):
+                participant = self._participant = self._participant or self._join(order, settings, place)
+                report, arrays = _perform(participant, order, message.arrays)
+            return Outbox(place.state.ledger).send(order, report, arrays)
+        except Exception as error:
+            state = self._place.state if self._place else None
+            _keep_detail(state.errors if state else self._early_log, error)
+            return Outbox(state.ledger if state else None).send_fault(_fault_of(error))
+
+    def _understand(self, message: Message) -> tuple[orders.Order, Settings, SitePlace]:
+        try:
+            order, settings = read_order(message)
+            self._place = self._place or self._locate(settings)
+            method_for(settings)
+        except SiteError:
+            raise
+        except UserError as error:
+            raise SiteError(Fault.BAD_CONFIGURATION, str(error)) from None
+        return order, settings, self._place
+
+    def _join(self, order: orders.Order, settings: Settings, place: SitePlace) -> Participant:
+        state, pools = place.state, method_for(settings).pools_scans
+        if pools and place.kit:
+            raise SiteError(Fault.SIMULATION_ONLY, "This method pools scans, so it runs in simulation only.")
+        if isinstance(order, orders.HistogramOrder) and order.resuming and not state.histograms.exists():
+            raise SiteError(
+                Fault.STATE_LOST,
+                f"{state.root} lacks the study that the server resumes. Restore it, or start a new study.",
+            )
+        site = open_site(place.data)
+        if place.kit:
+            site = replace(site, config=site.config.under(place.kit))
+        splits = enrol(site, state, settings)
+        require_enough_subjects(site, splits)
+        return Participant(
+            self._name,
+            site,
+            splits,
+            state,
+            settings,
+            min_scored=site.config.privacy.min_scored_subjects,
+            on_step=self._stop_if_aborted,
+            pooled=[SiteState(state.root.with_name(name)) for name in settings.sites if pools],
+        )
+
+    def _stop_if_aborted(self) -> None:
+        if self._aborted():
+            raise SiteError(Fault.ABORTED, "The job was aborted.")
+
+
+def _perform(participant: Participant, order: orders.Order, weights: Weights) -> tuple[Record, Weights]:
+    match order:
+        case orders.HistogramOrder():
+            return participant.data.histogram(), {}
+        case orders.AmplitudeOrder():
+            return participant.amplitude(), {}
+        case orders.MatchOrder():
+            return participant.match(order)
+        case orders.TrainingOrder():
+            return participant.train(order, weights)
+        case orders.ValidationOrder():
+            return participant.validate(order, weights), {}
+        case orders.FineTuningOrder():
+            return participant.fine_tune(order, weights), {}
+        case orders.EvaluationOrder():
+            return participant.test(order, weights), {}
+    raise TypeError(f"no site carries out {type(order).__name__}")
+
+
+def _fault_of(error: Exception) -> Fault:
+    if isinstance(error, SiteError):
+        return error.fault
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return Fault.DISK_FULL
+    if is_out_of_memory(error):
+        return Fault.OUT_OF_MEMORY
+    return Fault.BAD_DATA if isinstance(error, UserError) else Fault.INTERNAL_ERROR
+
+
+def _keep_detail(log: Path, error: Exception) -> None:
+    detail = str(error) if isinstance(error, UserError) else "".join(traceback.format_exception(error))
+    with suppress(OSError):
+        log.parent.mkdir(parents=True, exist_ok=True)
+        with log.open("a", errors="backslashreplace") as file:
+            file.write(f"{datetime.now(UTC).isoformat(timespec='seconds')} {detail}\n")

@@ -1,0 +1,76 @@
+"""Adaptive personalised federated learning."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fedlv.checkpoint import Weights
+from fedlv.methods.fedavg import FedAvg, LocalTraining
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from fedlv.learning.cache import Batch
+    from fedlv.learning.trainer import LocalRule, Trainer
+
+FIRST_ALPHA = 0.5
+
+
+class APFL(FedAvg):
+    """A site's model is alpha * v + (1 - alpha) * w, of private weights v and global w (Deng et al., 2020).
+
+    w is trained as in FedAvg. v and alpha descend the mixed model's loss, and never leave the site.
+    """
+
+    @contextmanager
+    def local_rule(self, local: LocalTraining) -> "Iterator[LocalRule]":
+        """Step v and alpha, and leave FedAvg's gradient for w."""
+        from fedlv.learning.network import get_weights
+
+        shared, (private, alpha) = local.trainer, _private_model(local)
+
+        def rule(batch: "Batch", rate: float) -> "Tensor":
+            nonlocal alpha
+            gaps = _gaps(private, shared)
+            with private.displaced(gaps, alpha - 1):
+                private.backward(batch)
+            pairs = zip(gaps, private.parameters, strict=True)
+            slope = float(sum((gap * parameter.grad).sum() for gap, parameter in pairs))
+            # The chain rule's alpha scales the rate, because Adam and Muon ignore a gradient's scale.
+            private.optimiser.step(rate * alpha)
+            alpha = min(max(alpha - rate * slope, 0), 1)
+            return shared.backward(batch)
+
+        yield rule
+        local.kept["alpha"] = np.array([alpha])
+        for group, arrays in (("v", get_weights(private.network)), ("optimiser", private.optimiser.state())):
+            local.kept.update({f"{group}:{name}": values for name, values in arrays.items()})
+
+    def personalize(self, local: LocalTraining) -> None:
+        """The mixture, with the batch-norm statistics that were gathered for it."""
+        from fedlv.learning.network import get_weights, set_weights
+
+        private, alpha = _private_model(local)
+        private.move(_gaps(private, local.trainer), alpha - 1)
+        set_weights(local.trainer.network, get_weights(private.network))
+        super().personalize(local)
+
+
+def _private_model(local: LocalTraining) -> "tuple[Trainer, float]":
+    """v and alpha as they were kept. v begins as w."""
+    from fedlv.learning.network import get_weights, set_weights
+
+    private = local.trainer.twin()
+    set_weights(private.network, _group(local.kept, "v") or get_weights(local.trainer.network))
+    private.optimiser.set_state(_group(local.kept, "optimiser"))
+    return private, float(local.kept.get("alpha", [FIRST_ALPHA])[0])
+
+
+def _group(kept: Weights, group: str) -> Weights:
+    return {name.partition(":")[2]: values for name, values in kept.items() if name.startswith(f"{group}:")}
+
+
+def _gaps(private: "Trainer", shared: "Trainer") -> "list[Tensor]":
+    return [v.detach() - w.detach() for v, w in zip(private.parameters, shared.parameters, strict=True)]

@@ -1,0 +1,90 @@
+"""FedAvg, whose hooks every other method overrides."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from fedlv.checkpoint import Weights
+from fedlv.settings import Settings
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from fedlv.learning.cache import SliceCache
+    from fedlv.learning.trainer import LocalRule, Trainer
+
+
+@dataclass(frozen=True)
+class LocalTraining:
+    """What a method works with at one site. Arrays put in `kept` stay there, and last between rounds."""
+
+    site: str
+    trainer: "Trainer"
+    slices: "SliceCache"
+    kept: Weights
+
+
+class FedAvg:
+    """Federated averaging (McMahan et al., 2017), with fine-tuning at each site afterwards.
+
+    A constructor raises `ValueError` for settings that its method cannot honour.
+    """
+
+    simultaneous = True  # the sites train at the same time, and validate the weights as they receive them
+    has_global_model = True  # false if `local_layers` names any
+    pools_scans = False  # one site trains on every site's slices, which only a simulation allows
+    keeps_last_round = False  # otherwise the round that validates best is kept
+    shares_amplitude = False  # images take the sites' mean Fourier amplitude
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    def rounds(self) -> int:
+        """The most rounds that the study takes."""
+        return self.settings.rounds
+
+    def turns(self, number: int) -> list[Sequence[str]]:
+        """The groups of sites that train, one group after another, in round `number` (from 1)."""
+        return [self.settings.sites]
+
+    def epochs(self, number: int) -> Sequence[int]:
+        """A site's passes in round `number`, by their place (from 0) in the learning-rate schedule."""
+        return [number - 1]
+
+    def local_layers(self, network: "nn.Module") -> "list[nn.Module]":
+        """The layers that never leave the site."""
+        return []
+
+    @contextmanager
+    def local_rule(self, local: LocalTraining) -> "Iterator[LocalRule]":
+        """Yield, for one pass, the function that turns a batch into gradients."""
+        yield lambda batch, rate: local.trainer.backward(batch)
+
+    def train(self, local: LocalTraining, number: int) -> float:
+        """A site's part of round `number`. Returns the last pass's mean loss."""
+        settings = self.settings
+        return self._passes(local, self.epochs(number), settings.rounds, settings.learning_rate, local.site)
+
+    def personalize(self, local: LocalTraining) -> None:
+        """Turn the trainer's network, which holds the study's result, into the site's own model."""
+        from fedlv.learning.network import get_weights, set_weights
+
+        if epochs := self.settings.fine_tune_epochs:
+            network, rate = local.trainer.network, self.settings.fine_tune_rate
+            start = get_weights(network)
+            self._passes(local, range(epochs), epochs, rate, f"{local.site}/fine-tuning")
+            # Halfway back to the start keeps what the other sites taught, and validates better.
+            set_weights(
+                network, {name: (start[name] + end) / 2 for name, end in get_weights(network).items()}
+            )
+
+    def _passes(
+        self, local: LocalTraining, epochs: Sequence[int], total: int, rate: float, stream: str
+    ) -> float:
+        for epoch in epochs:
+            with self.local_rule(local) as rule:
+                loss = local.trainer.train_epoch(
+                    local.slices, rule, epoch=epoch, epochs=total, peak_rate=rate, stream=stream
+                )
+        return loss

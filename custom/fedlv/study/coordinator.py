@@ -1,0 +1,210 @@
+"""The five steps, from the server's side, over an `ask` function."""
+
+import time
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from fedlv.checkpoint import Weights
+from fedlv.errors import UserError
+from fedlv.files import read_json, write_json
+from fedlv.histogram import digest
+from fedlv.learning.package import Model, preprocessing_for
+from fedlv.measures.means import DiceScores
+from fedlv.methods import method_for
+from fedlv.protocol import orders, reports
+from fedlv.protocol.message import RefusedError
+from fedlv.protocol.updates import range_problem
+from fedlv.study.averaging import Aggregator
+from fedlv.study.monitor import Monitor
+from fedlv.study.record import Round, Study, StudyFolder
+from fedlv.study.results import results_of
+from fedlv.study.roster import Ask, Roster
+
+_MAX_SLICES_IN_A_SCAN = 1000
+
+
+class Coordinator:
+    """Runs or resumes the `study` in `folder`. Call its steps in the order in which they stand here."""
+
+    def __init__(
+        self,
+        study: Study,
+        folder: StudyFolder,
+        ask: Ask,
+        monitor: Monitor,
+        *,
+        histograms: Aggregator,
+        weights: Aggregator,
+    ) -> None:
+        self._study, self._history, self._settings = study, study.history, study.settings
+        self._folder, self._ask, self._monitor = folder, ask, monitor
+        self._histograms, self._weights = histograms, weights
+        self._method = method_for(study.settings)
+        self._roster = Roster(ask, study.settings, monitor.log)
+        self._resumed_from_round = len(study.history.rounds)
+        self._tuning: dict[str, reports.FineTuningReport] = {}
+
+    def collect_histograms(self) -> None:
+        """Step 1. Each site also checks its data, or that they are those with which it began."""
+        history, by_scans = self._history, self._settings.histogram_weighting == "scans"
+
+        def accept(site: str, report: reports.HistogramReport, arrays: Weights) -> None:
+            count = report.training_scans if by_scans else 1
+            self._histograms.add(site, {"histogram": np.array(report.histogram)}, count)
+
+        self._histograms.begin({})
+        self._show("histogram")
+        history.histograms |= self._roster.ask(self._histogram_order, accept=accept)
+
+    def average_histograms(self) -> None:
+        """Step 2. A resumed study keeps the histogram that it began with."""
+        if self._history.global_histogram is None:
+            self._history.global_histogram = self._histograms.result()["histogram"].tolist()
+            if self._method.shares_amplitude:
+                self._history.global_amplitude = self._mean_amplitude()
+
+    def match(self) -> None:
+        """Step 3. A new study starts from the weights that the first site in name order drew."""
+        history, drawn = self._history, dict[str, Weights]()
+        order = orders.MatchOrder(
+            histogram=history.global_histogram,
+            amplitude=history.global_amplitude,
+            first_weights=not history.matched,
+        )
+
+        def accept(site: str, report: reports.MatchReport, arrays: Weights) -> None:
+            if problem := range_problem(arrays):
+                raise RefusedError(f"sent a network that {problem}")
+            drawn[site] = arrays
+
+        self._show("match")
+        history.matched |= self._roster.ask(lambda site: order, accept=accept)
+        if order.first_weights:
+            self._study.weights = drawn[min(drawn)]
+        self._study.save(self._folder)
+
+    def train(self) -> None:
+        """Step 4, until the round limit or convergence."""
+        rounds = self._history.rounds
+        while len(rounds) < self._method.rounds() and not self._history.converged(self._settings.patience):
+            self._show("train")
+            number, losses = len(rounds) + 1, dict[str, float]()
+            if rounds and not self._method.simultaneous:
+                self._validate()
+            for sites in self._method.turns(number):
+                losses |= self._train_at(sites, number)
+            rounds.append(Round(number=number, finished=time.time(), losses=losses))
+            self._study.save(self._folder)
+        if not rounds[-1].validation:
+            self._validate()
+            self._study.save(self._folder)
+
+    def personalize(self) -> None:
+        """Step 5, from the best global weights, which are packaged first."""
+        history, settings, sites = self._history, self._settings, self._trained_on()
+        origin = {
+            "sites": sites,
+            "cohorts": sorted(digest(history.histograms[site].histogram) for site in sites),
+        }
+        if self._method.has_global_model:
+            rule = preprocessing_for(settings, history.global_histogram, None, history.global_amplitude)
+            Model.trained_with(
+                settings,
+                self._study.best,
+                rule,
+                learnt=self._learnt(),
+                kind="global",
+                round=history.best_round,
+                **origin,
+            ).save(self._folder.global_model)
+        self._show("fine_tune")
+        order = self._from_last_round(orders.FineTuningOrder, learnt=self._learnt(), **origin)
+        self._tuning = self._roster.ask(order, self._final_weights())
+
+    def test(self) -> None:
+        """Score both models at each site, and write results.json."""
+        self._show("test")
+        order = orders.EvaluationOrder(learnt=self._learnt())
+        scores = self._roster.ask(lambda site: order, self._final_weights())
+        self._monitor.close()
+        about = {"resumed_from_round": self._resumed_from_round, "dropped": self._roster.dropped}
+        write_json(self._folder.results, results_of(self._study, self._tuning, scores, **about))
+
+    def confirm_unchanged(self) -> None:
+        """Instead of the steps, for a finished study: its results stand only while every site's data do."""
+        answering = Roster(self._ask, self._settings.changed(quorum=None), self._monitor.log)
+        try:
+            answering.ask(self._histogram_order, sites=list(read_json(self._folder.results)["sites"]))
+        except UserError:
+            raise UserError(
+                f"This study is finished, but {'; '.join(answering.dropped.values())}, so its results "
+                "may not describe today's data. They are kept. To train on changed data, set another 'study'."
+            ) from None
+
+    def _histogram_order(self, site: str) -> orders.HistogramOrder:
+        return orders.HistogramOrder(resuming=site in self._history.matched)
+
+    def _mean_amplitude(self) -> list[list[float]]:
+        size = self._settings.crop_size
+
+        def accept(site: str, report: reports.AmplitudeReport, arrays: Weights) -> None:
+            if [*map(len, report.amplitude)] != [size // 2 + 1] * size:
+                raise RefusedError("sent an amplitude that does not fit the crop")
+
+        answers = self._roster.ask(lambda site: orders.AmplitudeOrder(), accept=accept)
+        return np.mean([report.amplitude for report in answers.values()], axis=0).tolist()
+
+    def _train_at(self, sites: Sequence[str], number: int) -> dict[str, float]:
+        """Sites that train together validate the weights that they are about to train, saving an exchange."""
+        study, validate = self._study, number > 1 and self._method.simultaneous
+
+        def accept(site: str, report: reports.TrainingReport, change: Weights) -> None:
+            behind = self._history.histograms if self._method.pools_scans else [site]
+            scans = sum(self._history.histograms[each].training_scans for each in behind)
+            if report.slices > _MAX_SLICES_IN_A_SCAN * scans:
+                raise RefusedError(f"claimed {report.slices:,} slices from {scans:,} scans")
+            if validate and report.validation is None:
+                raise RefusedError("sent no validation score")
+            self._weights.add(site, change, report.slices)
+
+        self._weights.begin(study.weights)
+        order = self._from_last_round(orders.TrainingOrder, round=number, validate_first=validate)
+        answers = self._roster.ask(order, study.weights, sites=sites, accept=accept)
+        if validate:
+            self._judge({site: report.validation for site, report in answers.items()})
+        study.weights = self._weights.result()
+        return {site: report.loss for site, report in answers.items()}
+
+    def _validate(self) -> None:
+        answers = self._roster.ask(self._from_last_round(orders.ValidationOrder), self._study.weights)
+        self._judge({site: report.validation for site, report in answers.items()})
+
+    def _judge(self, validation: dict[str, DiceScores]) -> None:
+        """Record the last round's scores, and keep its weights if they are the best so far."""
+        latest = self._history.rounds[-1]
+        latest.validation = validation
+        self._monitor.curves(latest)
+        if self._method.keeps_last_round or self._history.latest_is_best():
+            self._history.best_round, self._study.best = latest.number, self._study.weights
+
+    def _from_last_round(
+        self, kind: type[orders.OrderFromRound], **fields: object
+    ) -> Callable[[str], orders.Order]:
+        last = self._history.last_rounds()
+        return lambda site: kind.model_validate({"previous": last.get(site, 0), **fields})
+
+    def _final_weights(self) -> Weights:
+        """With local layers each site chose its own best round, and is sent the last."""
+        return self._study.best if self._method.has_global_model else self._study.weights
+
+    def _trained_on(self) -> list[str]:
+        return sorted(self._history.histograms if self._method.pools_scans else self._history.last_rounds())
+
+    def _learnt(self) -> tuple[str, ...]:
+        return tuple(
+            {name for site in self._trained_on() for name in self._history.histograms[site].structures}
+        )
+
+    def _show(self, phase: str) -> None:
+        self._monitor.phase(phase, self._history, self._method.rounds())

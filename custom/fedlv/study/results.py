@@ -1,0 +1,52 @@
+"""The content of results.json. docs/outputs.md describes it."""
+
+from collections.abc import Mapping
+from importlib.metadata import distributions
+from typing import Any
+
+from fedlv import __version__
+from fedlv.measures.pooling import pool_models
+from fedlv.protocol.reports import EvaluationReport, FineTuningReport
+from fedlv.study.record import Study
+
+FORMAT_VERSION = 2
+
+
+def results_of(
+    study: Study, tuning: Mapping[str, FineTuningReport], scores: Mapping[str, EvaluationReport], **about: Any
+) -> dict[str, Any]:
+    """All that the server learnt, from its history and the sites' last two reports."""
+    history = study.history
+    global_scores = [report.global_model for report in scores.values() if report.global_model]
+    return {
+        "format_version": FORMAT_VERSION,
+        "phantom": any(report.phantom for report in history.histograms.values()),
+        "aggregation": "plain",
+        "overall": {
+            "global": pool_models(global_scores).model_dump() if global_scores else None,
+            "personalized": pool_models([report.personalized for report in scores.values()]).model_dump(),
+        },
+        "sites": {
+            site: {
+                "global": report.global_model.model_dump() if report.global_model else None,
+                "personalized": report.personalized.model_dump(),
+                "fine_tuning": tuning[site].model_dump(),
+                **history.histograms[site].model_dump(exclude={"histogram", "phantom"}),
+            }
+            for site, report in scores.items()
+        },
+        **about,
+        "settings": study.settings.model_dump(mode="json"),
+        "best_round": history.best_round,
+        "rounds": [
+            {"sites": list(each.losses), "overall": each.overall.model_dump(), **each.model_dump()}
+            for each in history.rounds
+        ],
+        "histograms": {
+            "global": history.global_histogram,
+            "before": {site: report.histogram for site, report in history.histograms.items()},
+            "after": {site: report.histogram for site, report in history.matched.items()},
+        },
+        "versions": {"fedlv": __version__}
+        | {name: each.version for name in ("nvflare", "torch", "monai") for each in distributions(name=name)},
+    }

@@ -114,7 +114,9 @@ def test_an_image_keeps_its_phase_and_takes_the_shared_amplitude(seed):
     np.testing.assert_allclose(amplitude_of(result), amplitude_of(other), atol=3e-4)
     turn = np.angle(np.fft.rfft2(result) / np.fft.rfft2(image))
     assert np.median(np.abs(turn)) < 0.05
-    wider = with_amplitude(np.random.default_rng(seed).integers(255, size=(64, 96), dtype=np.uint8), amplitude_of(other))
+    wider = with_amplitude(
+        np.random.default_rng(seed).integers(255, size=(64, 96), dtype=np.uint8), amplitude_of(other)
+    )
     assert (wider.mean(), wider.std()) == pytest.approx((other.mean(), other.std()), rel=0.25)
 
 

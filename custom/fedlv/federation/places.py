@@ -8,7 +8,7 @@ from nvflare.private.fed.simulator.simulator_const import SimulatorConstants
 
 from fedlv.data.config import KIT_FILE, KitConfig
 from fedlv.errors import UserError
-from fedlv.hospital.folders import SERVER, claim_state, data_folders, require_apart
+from fedlv.hospital.folders import SERVER, claim_state
 from fedlv.hospital.state import SitePlace, SiteState
 
 SITES_VARIABLE, OUT_VARIABLE = "FEDLV_SITES", "FEDLV_OUT"
@@ -62,7 +62,5 @@ def site_place(fl_ctx: FLContext, study: str) -> SitePlace:
     if not os.environ.get(SITES_VARIABLE):
         raise UserError(f"Set {SITES_VARIABLE} to the folder that holds one folder for each site.")
     # The simulator changes directory, but PWD still says where a relative path was typed.
-    data, state = Path(os.environ.get("PWD", ""), os.environ[SITES_VARIABLE], name), _simulated_run(fl_ctx)
-    for folder in data_folders(data):
-        require_apart(state / "sites" / name, folder)
-    return SitePlace(data, SiteState(state / "sites" / name))
+    data = Path(os.environ.get("PWD", ""), os.environ[SITES_VARIABLE], name)
+    return SitePlace(data, SiteState(_simulated_run(fl_ctx) / "sites" / name))

@@ -37,7 +37,7 @@ class APFL(FedAvg):
             with private.displaced(gaps, alpha - 1):
                 private.backward(batch)
             pairs = zip(gaps, private.parameters, strict=True)
-            slope = float(sum((gap * parameter.grad).sum() for gap, parameter in pairs))
+            slope = sum(float((gap * each.grad).sum()) for gap, each in pairs if each.grad is not None)
             # The chain rule's alpha scales the rate, because Adam and Muon ignore a gradient's scale.
             private.optimiser.step(rate * alpha)
             alpha = min(max(alpha - rate * slope, 0), 1)

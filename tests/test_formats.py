@@ -160,12 +160,13 @@ def test_results_open(tmp_path):
 
 
 def test_stored_splits_are_used_as_they_are(site, tmp_path):
-    opened, state, settings = open_site(site), SiteState(tmp_path), Settings.from_stored(SETTINGS)
+    opened, state, settings = open_site(site), SiteState(tmp_path / "state"), Settings.from_stored(SETTINGS)
+    state.root.mkdir()
     subjects = sorted(opened.subjects)
     splits = {"train": subjects[:6], "validation": subjects[6:9], "test": subjects[9:]}
     enrolment = {"format_version": 1, "data": opened.fingerprint(), "settings": SETTINGS}
-    (tmp_path / "study.json").write_text(json.dumps(enrolment))
-    (tmp_path / "splits.json").write_text(json.dumps({"format_version": 1, "subjects": splits}))
+    state.enrolment.write_text(json.dumps(enrolment))
+    state.splits.write_text(json.dumps({"format_version": 1, "subjects": splits}))
     assert enrol(opened, state, settings) == splits
 
 

@@ -83,11 +83,19 @@ def test_a_mean_shows_its_count_and_a_missing_one_its_reason(capsys):
 
 def test_the_first_formats_results_show_each_models_own_count():
     results = load_json(ROOT / "tests/stored/phantom-results-1.json")
-    results["overall"]["global"]["ef"] = {"error_points": 1.9, "subjects": 11, "failures": 1}
-    results["overall"]["personalized"]["ef"] = {"error_points": 6.5, "subjects": 11, "failures": 0}
+    site, *_ = results["sites"].values()
+    site["global"]["ef"] = {"error_points": 1.9, "subjects": 11, "failures": 1}
+    site["personalized"]["ef"] = {"error_points": 6.5, "subjects": 11, "failures": 0}
     cavity, _ = ScoreSheet.from_results(results).by_structure()
-    assert cavity.rows[-1][cavity.header.index("EF error, points")] == "1.9 (10 of 11) → 6.5 (11 of 11)"
+    assert cavity.rows[0][cavity.header.index("EF error, points")] == "1.9 (10 of 11) → 6.5 (11 of 11)"
     assert "EDV error, ml" not in cavity.header
+    for site in results["sites"].values():
+        site["global"]["ef"] = site["personalized"]["ef"] = {
+            "error_points": None,
+            "subjects": 2,
+            "failures": None,
+        }
+    assert "withheld" in ScoreSheet.from_results(results).by_structure()[0].rows[-1]
 
 
 def test_a_fourth_structure_is_scored_and_shown_with_no_edit(monkeypatch, tmp_path):

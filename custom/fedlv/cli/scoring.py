@@ -1,17 +1,80 @@
-"""`personalize`."""
+"""`evaluate` and `personalize`."""
 
+from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+from rich.progress import track
+
+from fedlv.cli.display import console, show_scores, show_table
+from fedlv.data.checks import require_sound
+from fedlv.data.site import Site, open_site
+from fedlv.errors import UserError
+from fedlv.files import claim_folder, exclusive
+from fedlv.hospital.evaluation import score_scan
+from fedlv.hospital.latecomer import personalize
+from fedlv.hospital.tracing import find_exposure
+from fedlv.learning.device import choose_device
+from fedlv.learning.inference import Segmenter
+from fedlv.learning.package import Model
+from fedlv.report.agreement_tables import agreement_tables
+from fedlv.report.evaluation import EVALUATION, GROUP_TITLES, Evaluation
+from fedlv.report.html import PAGE
+from fedlv.report.pages import write_reports
+from fedlv.report.wording import PAPILLARY_NOTE, PHANTOM_NOTE
+from fedlv.settings import parse_assignments
+
+
+def evaluate_model(package: Path, folder: Path, out: Path, device: str = "auto") -> None:
+    """Score the model on every labelled scan of the site, and write the results to `out`."""
+    model, site = Model.load(package), open_site(folder)
+    chosen = choose_device((site.config.device or device) if device == "auto" else device)
+    claim_folder(out, "evaluate", outside=[site.folder, site.source])
+    with exclusive(out):
+        if (out / EVALUATION).exists() and Evaluation.read(out).weights_sha256 != model.checksum():
+            raise UserError(f"{out} holds the evaluation of another model. Choose a new folder.")
+        with TemporaryDirectory(prefix=".scans-", dir=out) as store:  # so that each scan is decoded once
+            evaluation = _evaluate(package, model, replace(site, store=Path(store)), chosen)
+        earlier = evaluation.save(out)
+    for group, own in evaluation.groups().items():
+        print(f"{GROUP_TITLES[group]}\n")
+        for table in agreement_tables(own, intervals=False):
+            show_table(table)
+    print(evaluation.exposure, PAPILLARY_NOTE, *[PHANTOM_NOTE] * site.config.phantom, sep="\n")
+    for note in evaluation.notes:
+        print(f"Note: {note}")
+    if earlier:
+        print(f"The files that were here differ from these, and are kept in {earlier}.")
+    print(f"Scores: {out / 'scores.csv'}\nReport, with intervals: {out / PAGE}")
+
+
+def _evaluate(package: Path, model: Model, site: Site, device: torch.device) -> Evaluation:
+    print(f"Checking the data in {site.folder}", flush=True)
+    require_sound(site)
+    print(f"Scoring {len(site.scans)} scans on {device}", flush=True)
+    segmenter, scores = Segmenter(model, device), []
+    notes = [f"Left out, because they have no labels: {site.unlabelled}."] if site.unlabelled else []
+    for scan in track(site.reader().each(site.scans), "", len(site.scans), console=console, transient=True):
+        scores.append(score_scan("evaluated", segmenter, scan, oracle_crop=False)[0])
+        notes += scan.notes
+    return Evaluation(
+        model=str(package.resolve()),
+        weights_sha256=model.checksum(),
+        site=site.folder.resolve().name,
+        phantom=site.config.phantom,
+        notes=list(dict.fromkeys(notes)),
+        roles=dict(find_exposure(package, model.description, site).roles),
+        scans=[score.row() for score in scores],
+    )
 
 
 def personalize_site(model: Path, site: Path, out: Path, assignments: list[str]) -> None:
-    from fedlv.cli.display import show_scores
-    from fedlv.hospital.latecomer import personalize
-    from fedlv.report.pages import write_reports
-    from fedlv.settings import parse_assignments
-
+    """Fine-tune a global model at the site, and show its test scores before and after."""
     results = personalize(model, site, out, parse_assignments(assignments))
     (page,) = write_reports(out)
     show_scores(results)
+    print(results["exposure"])
     if not results["fine_tuning"]["kept_fine_tuned"]:
         print("Fine-tuning did not improve validation, so the site's model keeps the global weights.")
     print(f"Model: {out / 'model'}\nReport: {page}")

@@ -46,7 +46,11 @@ def leave_one_site_out(
         _simulate(others, PlannedRun(OURS, run.settings), folder / "others", watcher(f"without {name}: "))
         if not (folder / "newcomer" / "results.json").exists():
             personalize(
-                StudyFolder(folder / "others").global_model, sites[name].folder, folder / "newcomer", {}
+                StudyFolder(folder / "others").global_model,
+                sites[name].folder,
+                folder / "newcomer",
+                {},
+                left_out=True,
             )
     return {
         label: [{name: _read(folder / "newcomer", model) for name, folder in folders.items()}]

@@ -48,7 +48,7 @@ def _shown(row: Mapping[str, Any], metric: Metric) -> str:
         return mean
     count, total = row[f"{metric.key}_count"], row[f"{metric.key}_of"]
     if not count:
-        return MISSED if total else NOT_LABELLED
+        return MISSED if total else NOT_LABELLED if metric.is_dice else "no reference"
     return str(Cell(mean, "" if metric.is_dice else f"{count} of {total}"))
 
 

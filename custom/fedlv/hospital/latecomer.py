@@ -1,23 +1,31 @@
-"""Personalising a finished global model at a hospital that took no part. Nothing is sent anywhere."""
+"""Personalising a finished global model at one hospital. Nothing is sent anywhere."""
 
 from pathlib import Path
 from typing import Any
 
 from fedlv.data.checks import require_sound
-from fedlv.data.site import open_site
+from fedlv.data.site import Site, open_site
+from fedlv.data.splits import SUBSETS, split_subjects
 from fedlv.errors import UserError
 from fedlv.files import claim_folder, exclusive, read_json, write_json
-from fedlv.hospital.enrolment import enrol
+from fedlv.hospital.enrolment import enrol, with_store
 from fedlv.hospital.participant import personalize_alone
 from fedlv.hospital.state import FORMAT_VERSION, SiteState
+from fedlv.hospital.tracing import find_exposure
 from fedlv.learning.package import Model
+from fedlv.measures.exposure import UNSEEN, Exposure
 from fedlv.settings import Settings
 
 _ADJUSTABLE = ("fine_tune_epochs", "fine_tune_rate", "seed", "split_seed")
 
 
-def personalize(package: Path, folder: Path, out: Path, overrides: dict[str, Any]) -> dict[str, Any]:
-    """Write the site's model to `out`/model, and return its test scores before and after."""
+def personalize(
+    package: Path, folder: Path, out: Path, overrides: dict[str, Any], *, left_out: bool = False
+) -> dict[str, Any]:
+    """Write the site's model to `out`/model, and return its test scores before and after.
+
+    `left_out` is for a caller that itself trained the model without this site.
+    """
     model = Model.load(package)
     provenance = model.description.provenance
     if provenance.get("kind") != "global":
@@ -29,12 +37,21 @@ def personalize(package: Path, folder: Path, out: Path, overrides: dict[str, Any
     if fixed := [key for key in overrides if key not in _ADJUSTABLE]:
         raise UserError(f"{fixed[0]} is fixed by the model. You can set: {', '.join(_ADJUSTABLE)}.")
     site = open_site(folder)
-    require_sound(site)
     claim_folder(out, "personalize", outside=[site.folder, site.source])
     with exclusive(out):
         results_path, state = out / "results.json", SiteState(out)
         if results_path.exists() and read_json(results_path)["global_model"] != model.checksum():
             raise UserError(f"{out} holds a model made from another global model. Choose a new folder.")
+        site = with_store(site, state)
+        require_sound(site)
+        exposure = (
+            Exposure(dict.fromkeys(site.subjects, "unseen"))
+            if left_out
+            else find_exposure(package, model.description, site)
+        )
+        if exposure.seen:
+            settings = settings.changed(split_seed=trained_with.split_seed)
+            site = _with_clean_test_set(site, exposure, settings.split_seed)
         splits = enrol(site, state, settings, checked=True)
         if not (splits["train"] and splits["validation"]):
             raise UserError(
@@ -46,8 +63,41 @@ def personalize(package: Path, folder: Path, out: Path, overrides: dict[str, Any
             "format_version": FORMAT_VERSION,
             "global_model": model.checksum(),
             "phantom": site.config.phantom,
+            "exposure": _in_words(exposure),
             "overall": {"global": scores["global_model"], "personalized": scores["personalized"]},
             "fine_tuning": tuning.model_dump(),
         }
         write_json(results_path, results)
     return results
+
+
+def _with_clean_test_set(site: Site, exposure: Exposure, seed: int) -> Site:
+    """Subjects keep the subset that they had when the model was trained, and one in doubt is never tested."""
+    drawn = {subject: subset for subset, each in split_subjects(site.rows, seed).items() for subject in each}
+    subsets = dict(drawn)
+    for subject, role in exposure.roles.items():
+        if role in SUBSETS:
+            subsets[subject] = role
+        elif role == "unknown" and drawn[subject] == "test":
+            subsets[subject] = "validation"
+    if subsets == drawn:
+        return site
+    if "test" not in subsets.values():
+        # Subjects that are surely new to the model are the only fair test that is left.
+        subsets |= {subject: "test" for subject, role in exposure.roles.items() if role in UNSEEN}
+    if "test" not in subsets.values():
+        raise UserError(
+            f"{site.folder}: this site took part in training the model, and none of its subjects is known to "
+            "have been held out, so there would be no fair test. Give the package in its run folder, beside "
+            "sites/SITE/ with the site's splits.json and study.json. If this is another hospital that has "
+            "the same name, rename its folder."
+        )
+    return site.with_splits({name: [each for each in subsets if subsets[each] == name] for name in SUBSETS})
+
+
+def _in_words(exposure: Exposure) -> str:
+    if "unchecked" in exposure.roles.values():
+        return f"{exposure} These are test scores only if the site took no part in training the global model."
+    if exposure.seen:
+        return f"{exposure} So the study's split_seed is kept, and only subjects new to it are tested."
+    return str(exposure)

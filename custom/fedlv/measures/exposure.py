@@ -8,10 +8,10 @@ from typing import Literal
 Role = Literal["train", "validation", "unknown", "test", "unseen", "unchecked"]
 ROLES: dict[Role, str] = {
     "train": "trained the model",
-    "validation": "helped to choose it, as validation subjects",
-    "unknown": "may have trained or helped to choose it",
-    "test": "were its test subjects",
-    "unseen": "show no sign of having gone into it",
+    "validation": "served to validate the model",
+    "unknown": "may have trained or validated the model",
+    "test": "served only to test the model",
+    "unseen": "showed no sign of having gone into the model",
     "unchecked": "cannot be checked, because the package keeps no record of its sites' data",
 }
 UNSEEN: tuple[Role, ...] = ("test", "unseen", "unchecked")

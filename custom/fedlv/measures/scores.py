@@ -28,9 +28,13 @@ def summarise(scores: Scores, min_subjects: int, compared: Sequence[Scores] = ()
     """One model's means, over what it and the `compared` models all measured."""
     # results.json always has the left ventricle's entries, so that a program can rely on them.
     structures = structures_named({each.name for each in (CAVITY, MYOCARDIUM, *learnt_structures(scores))})
+    # Scores stored by fedlv 0.1.0 have no volume but the cavity's.
+    measured = [
+        each for each in structures if each == CAVITY or any(s[each.name].ml is not None for s in scores)
+    ]
     return ModelScores(
         structures={each.name: _structure(each.name, scores, compared, min_subjects) for each in structures},
-        errors={each.key: _error(each, scores, compared, min_subjects) for each in indices_of(*structures)},
+        errors={each.key: _error(each, scores, compared, min_subjects) for each in indices_of(*measured)},
         oracle_crop=DiceScores(
             {
                 each.name: mean_dice(((s.subject, s[each.name].oracle_dice) for s in scores), min_subjects)

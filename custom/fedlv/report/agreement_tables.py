@@ -37,12 +37,15 @@ class Finding:
                 "of": self.total,
             }
 
-    def cells(self) -> list[str]:
+    def cells(self, *, intervals: bool) -> list[str]:
         """As a table shows them."""
         digits = 3 if self.key.endswith("_dice") else 1
         if not self.total:
             return [self.title, "not labelled", *("-" for _ in self.statistics)]
-        shown = (with_interval(each, f".{digits}f") for each in self.statistics.values())
+        shown = (
+            with_interval(each, f".{digits}f") if intervals else figure(each and each.value, digits=digits)
+            for each in self.statistics.values()
+        )
         return [self.title, f"{self.count} of {self.total}", *shown]
 
 
@@ -79,22 +82,22 @@ def _agreement(index: Index, scores: Sequence[ScanScore]) -> Finding:
     return Finding(f"{index.key}_{index.unit}", title, len(differences), len(readings), statistics)
 
 
-def agreement_tables(scores: Sequence[ScanScore]) -> list[Table]:
-    """`findings` as two tables."""
+def agreement_tables(scores: Sequence[ScanScore], *, intervals: bool = True) -> list[Table]:
+    """`findings` as two tables. A terminal is too narrow for the `intervals`."""
     outlines, indices = findings(scores)
     return [
         Table(
             "Outlines",
-            "In brackets: 95 % intervals. A missed scan scores Dice 0 and has no HD95.",
+            "A missed scan scores Dice 0 and has no HD95.",
             ["", "Scans", "Mean"],
-            [each.cells() for each in outlines],
+            [each.cells(intervals=intervals) for each in outlines],
         ),
         Table(
             "Agreement: model minus label",
             "95 % of differences lie between the limits. A measure needs labels on every slice, "
             "at ED, ES or both. A subject that the model missed is left out, as the count shows.",
             ["", "Subjects", "Bias", "Lower limit", "Upper limit", "Mean absolute error"],
-            [each.cells() for each in indices],
+            [each.cells(intervals=intervals) for each in indices],
         ),
     ]
 

@@ -27,6 +27,7 @@ class Evaluation(Record):
     weights_sha256: str
     site: str
     phantom: bool
+    notes: list[str]  # about input that was left out
     roles: dict[str, Role]
     scans: list[dict[str, Any]]
 

@@ -121,5 +121,5 @@ def _cases(state: SiteState, reviewed: list[ScanScore]) -> list[tuple[ScanScore,
                 "label": (matched, reference),
                 "model": (matched, predicted),
             }
-            cases.append((score, overlay_sheet(f"cavity Dice {score.lv_dice:.3f}", strips)))
+            cases.append((score, overlay_sheet(f"cavity Dice {score.lv_dice:.3f}", strips, per_row=12)))
     return cases

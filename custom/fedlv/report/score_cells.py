@@ -9,7 +9,7 @@ from fedlv.measures.model_scores import MeanError, ModelScores, StructureScores
 
 WITHHELD, NOT_LABELLED, NOT_LEARNT, MISSED = "withheld", "not labelled", "not learnt", "missed"
 REASONS = {
-    WITHHELD: "fewer subjects stand behind it than the site's privacy floor; it is left out of the total",
+    WITHHELD: "a site's mean over fewer subjects than its privacy floor is not sent, and not in the total",
     NOT_LABELLED: "no test scan has the labels that it needs",
     NOT_LEARNT: "the model does not segment this structure",
     MISSED: "every case was missed by one of the models",

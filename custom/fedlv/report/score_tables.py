@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from fedlv.anatomy import Structure, structures_named
-from fedlv.measures.model_scores import ModelScores, stored_scores
-from fedlv.report.score_cells import REASONS, Column, columns_for, side_by_side
+from fedlv.measures.model_scores import MeanError, ModelScores, StructureScores, stored_scores
+from fedlv.measures.pooling import pool_models
+from fedlv.report.score_cells import REASONS, WITHHELD, Column, columns_for, side_by_side
 from fedlv.report.table import Table
 from fedlv.report.wording import heading
 
@@ -26,13 +27,17 @@ class ScoreSheet:
     @classmethod
     def from_results(cls, results: Mapping[str, Any]) -> Self:
         """From the content of results.json."""
-        stored = {**results.get("sites", {}), "all scans": results["overall"]}
-        return cls(
-            {
-                name: {model: stored_scores(row[model]) for model in _MODELS if row[model]}
-                for name, row in stored.items()
-            }
+
+        def read(row: Mapping[str, Any]) -> dict[str, ModelScores]:
+            return {model: stored_scores(row[model]) for model in _MODELS if row[model]}
+
+        sites, total = (
+            {name: read(row) for name, row in results.get("sites", {}).items()},
+            read(results["overall"]),
         )
+        if sites:  # pooled again, because the total of fedlv 0.1.0 does not say what was withheld
+            total = {model: pool_models([row[model] for row in sites.values()]) for model in total}
+        return cls(sites | {"all scans": total})
 
     @property
     def models(self) -> dict[str, str]:
@@ -67,6 +72,9 @@ class ScoreSheet:
     def notes(self, tables: list[Table]) -> list[str]:
         """What the counts mean, and each reason that `tables` give for a missing score."""
         cells = [cell for table in tables for row in table.rows for cell in row[1:]]
+        total = self._total["personalized"]
+        parts: list[StructureScores | MeanError] = [*total.structures.values(), *total.errors.values()]
+        cells += [WITHHELD for part in parts if part.withheld]  # a total may lack a site that is not shown
         notes = [_COUNTS_NOTE]
         notes += [
             f"{heading(word)}: {meaning}."

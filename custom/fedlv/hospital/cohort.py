@@ -1,0 +1,77 @@
+"""Recognising a study's training subjects in a site's data, by the mean histogram that the study kept."""
+
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
+from itertools import combinations, islice
+
+import numpy as np
+from scipy.optimize import nnls
+
+from fedlv.data.site import Site
+from fedlv.data.splits import SUBSETS, draw_order, split_subjects
+from fedlv.histogram import digest, mean_histogram
+from fedlv.hospital.dataset import training_histogram
+from fedlv.settings import Settings
+
+_ROUNDING = 2e-4  # the share of pixels that another machine may round to another grey level
+_MAX_GUESSES = 10_000
+
+
+class CohortFinder:
+    """`settings` are the study's. The scans are read once, and only if a question needs them."""
+
+    def __init__(self, site: Site, settings: Settings) -> None:
+        self._site, self._settings = site, settings
+        self._splits = split_subjects(site.rows, settings.split_seed)
+        self._drawn = not any(row.split for row in site.rows)
+        self._order = (
+            draw_order(site.subjects, settings.split_seed)
+            if self._drawn
+            else [subject for subset in SUBSETS for subject in self._splits[subset]]
+        )
+
+    def by_histogram(self, histogram: Sequence[float]) -> set[str]:
+        """The subjects, under whatever names, whose scans have this mean histogram. Empty if none do."""
+        means = np.array([mean_histogram(each) for each in self._histograms.values()])
+        weights, _ = nnls(means.T, np.array(histogram), maxiter=100 * len(means))
+        least = 0.5 / len(self._site.scans)  # a training subject's weight is its share of the scans
+        found = {subject for subject, weight in zip(self._histograms, weights, strict=True) if weight > least}
+        return found if found and np.abs(self._mean(found) - histogram).sum() < _ROUNDING else set()
+
+    def by_digest(self, digests: Collection[str]) -> set[str]:
+        """The same from digests, which can only confirm a guess: it copes with a few added subjects."""
+        for guess in islice(self._guesses(), _MAX_GUESSES):
+            if digest(self._mean(guess).tolist()) in digests:
+                return guess
+        return set()
+
+    def maybe_validation(self, training: set[str]) -> set[str]:
+        """Every subject that can have been in validation when `training` were the training subjects."""
+        others = set(self._order) - training
+        if not self._drawn:
+            return set(self._splits["validation"]) if training <= set(self._splits["train"]) else others
+        # The draw put training first, then validation, then at least half as many test subjects as
+        # training ones. Subjects added since lie anywhere among them.
+        later = self._order[max(map(self._order.index, training)) + 1 :]
+        if len(later) < len(training) - 1:
+            return others  # this is not the order of that draw
+        return set(later[: len(later) - len(training) // 2])
+
+    def _guesses(self) -> Iterator[set[str]]:
+        """The first subjects of the draw, less those that came later: none, then any one, then any two."""
+        for added in range(len(self._order)):
+            for size in range(min(len(self._splits["train"]), len(self._order) - added), 0, -1):
+                first = self._order[: size + added]
+                yield from (set(first) - set(new) for new in combinations(first[:-1], added))
+
+    def _mean(self, subjects: set[str]) -> np.ndarray:
+        return mean_histogram(
+            [scan for name, each in self._histograms.items() if name in subjects for scan in each]
+        )
+
+    @cached_property
+    def _histograms(self) -> dict[str, list[np.ndarray]]:
+        found: dict[str, list[np.ndarray]] = {}
+        for scan in self._site.reader().each(self._site.scans):
+            found.setdefault(scan.scan.subject, []).append(training_histogram([scan], self._settings))
+        return found

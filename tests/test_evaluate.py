@@ -1,0 +1,187 @@
+"""`evaluate` and `personalize`, and what they know of the subjects that a model was trained on."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from fedlv.cli.scoring import evaluate_model, personalize_site
+from fedlv.data.site import open_site
+from fedlv.errors import UserError
+from fedlv.histogram import digest
+from fedlv.hospital.latecomer import personalize
+from fedlv.hospital.tracing import find_exposure
+from fedlv.learning.package import Model
+from fedlv.measures.exposure import UNSEEN
+from fedlv.report.pages import write_reports
+from support import load_csv, load_json, rewrite
+
+
+def rows_of(site):
+    return (site / "cases.csv").read_text().splitlines(keepends=True)
+
+
+def copy_site(demo, folder, *, name="site-1", only=None):
+    """One of the demo's sites, or `only` the subjects with these numbers."""
+    shutil.copytree(demo / "phantoms" / name, folder)
+    header, *rows = rows_of(folder)
+    kept = [row for row in rows if only is None or int(row.split(",")[0][-4:]) in only]
+    (folder / "cases.csv").write_text("".join([header, *kept]))
+    return folder
+
+
+def add_patients(demo, site, count):
+    """Subjects of another site, under new names."""
+    other = demo / "phantoms/site-2"
+    rows = [row.replace("phantom", "new") for row in rows_of(other)[1 : 1 + 2 * count]]
+    for path in other.glob("*/*.nii*"):
+        shutil.copy(path, site / path.parent.name / path.name.replace("phantom", "new"))
+    (site / "cases.csv").write_text("".join([*rows_of(site), *rows]))
+
+
+def package_with(evidence, demo, folder):
+    """The global package, with only one kind of evidence of its training subjects."""
+    if evidence == "splits":
+        return demo / "global"
+    package = shutil.copytree(demo / "global", folder / "global")
+    described = load_json(package / "model.json")
+    described["provenance"].pop("cohorts", None)
+    if evidence == "histograms":
+        shutil.copy(demo / "results.json", folder)
+    if evidence == "digests":
+        histograms = load_json(demo / "results.json")["histograms"]["before"].values()
+        described["provenance"]["cohorts"] = [digest(each) for each in histograms]
+    (package / "model.json").write_text(json.dumps(described))
+    return package
+
+
+def roles_at(site, package):
+    return find_exposure(package, Model.load(package).description, open_site(site)).roles
+
+
+@pytest.fixture
+def splits(demo):
+    return load_json(demo / "sites/site-1/splits.json")["subjects"]
+
+
+@pytest.mark.parametrize("evidence", ["splits", "histograms", "digests"])
+def test_training_subjects_are_found_in_a_renamed_folder_that_has_grown(demo, splits, tmp_path, evidence):
+    site = copy_site(demo, tmp_path / "renamed")
+    add_patients(demo, site, 3)
+    package = package_with(evidence, demo, tmp_path)
+    roles = roles_at(site, package)
+    assert [subject for subject in roles if roles[subject] == "train"] == splits["train"]
+    assert not any(roles[subject] in UNSEEN for subject in splits["validation"])
+    assert sum(role in UNSEEN for role in roles.values()) >= 3
+
+
+def test_a_sites_own_package_finds_its_training_subjects_under_other_names(demo, splits, tmp_path):
+    site = copy_site(demo, tmp_path / "anonymised")
+    header, *rows = rows_of(site)
+    (site / "cases.csv").write_text("".join([header, *(f"x{row}" for row in rows)]))
+    roles = roles_at(site, demo / "sites/site-1/model")
+    assert [subject[1:] for subject in roles if roles[subject] == "train"] == splits["train"]
+    assert not any(roles[f"x{subject}"] in UNSEEN for subject in splits["validation"])
+
+
+def test_another_hospital_is_not_taken_for_one_that_trained(demo, tmp_path):
+    site = copy_site(demo, tmp_path / "late", only=range(1, 5))
+    for path in site.glob("images/*"):
+        rewrite(path, np.sqrt)
+    found = {
+        evidence: set(roles_at(site, package_with(evidence, demo, tmp_path / evidence)).values())
+        for evidence in ("splits", "histograms", "digests", "nothing")
+    }
+    assert found == {
+        "splits": {"unknown", "unseen"},  # its subjects are named as those of the study were
+        "histograms": {"unseen"},
+        "digests": {"unseen"},
+        "nothing": {"unchecked"},
+    }
+
+
+def test_personalize_never_tests_on_subjects_that_went_into_the_model(demo, splits, tmp_path):
+    site, out = copy_site(demo, tmp_path / "renamed"), tmp_path / "out"
+    add_patients(demo, site, 1)
+    results = personalize(demo / "global", site, out, {"split_seed": 1, "fine_tune_epochs": 0})
+    assert {row["subject"] for row in load_csv(out / "scores.csv")} - {"new0001"} == set(splits["test"])
+    assert "6 trained the model" in results["exposure"]
+
+
+def test_personalize_refuses_a_site_that_took_part_with_subjects_unknown(demo, tmp_path):
+    with pytest.raises(UserError, match="no fair test"):
+        personalize(package_with("nothing", demo, tmp_path), demo / "phantoms/site-1", tmp_path / "out", {})
+    assert not (tmp_path / "out/scores.csv").exists()
+
+
+def test_a_late_site_personalises_to_its_own_contours_with_the_frozen_histogram(demo, tmp_path, capsys):
+    site, out = copy_site(demo, tmp_path / "site", only=range(1, 9)), tmp_path / "late"
+    for path in site.glob("labels/*"):  # this hospital draws its cavities smaller
+        rewrite(path, lambda label: np.where((label == 1) & (np.roll(label, 2, axis=0) != 1), 2, label))
+    personalize_site(demo / "global", site, out, ["fine_tune_epochs=3"])
+    results = load_json(out / "results.json")
+    before, after = (results["overall"][model]["lv"]["dice"] for model in ("global", "personalized"))
+    assert f"{before:.3f} > {after:.3f}" in capsys.readouterr().out
+    assert results["fine_tuning"]["kept_fine_tuned"]
+    assert after > before
+    frozen, adopted = (
+        load_json(folder / "model.json")["preprocessing"]["histogram"]
+        for folder in (demo / "global", out / "model")
+    )
+    assert adopted == frozen
+    with pytest.raises(UserError, match="already personalised"):
+        personalize(out / "model", site, tmp_path / "again", {})
+
+
+def test_evaluate_scores_every_scan_and_sets_apart_the_subjects_it_trained_on(demo, splits, tmp_path):
+    trained, tested = splits["train"][0], splits["test"][0]
+    site = copy_site(demo, tmp_path / "site-1", only=[int(trained[-4:]), int(tested[-4:])])
+    out = tmp_path / "out"
+    evaluate_model(demo / "global", site, out, "cpu")
+    rows = {(row["subject"], row["phase"]): row for row in load_csv(out / "scores.csv")}
+    assert {key: row["role"] for key, row in rows.items()} == {
+        (subject, phase): role
+        for subject, role in ((trained, "train"), (tested, "test"))
+        for phase in ("ED", "ES")
+    }
+    study = load_csv(demo / "sites/site-1/scores.csv")
+    for row in (row for row in study if (row["model"], row["subject"]) == ("global", tested)):
+        for column in ("lv_dice", "lv_ml", "reference_ml"):
+            assert float(rows[tested, row["phase"]][column]) == pytest.approx(float(row[column]), rel=0.02)
+    summary = {
+        (row["subjects"], row["measure"], row["statistic"]): row for row in load_csv(out / "summary.csv")
+    }
+    errors = [
+        float(rows[each, "ED"]["lv_ml"]) - float(rows[each, "ED"]["reference_ml"])
+        for each in (trained, tested)
+    ]
+    assert float(summary["all", "edv_ml", "bias"]["value"]) == pytest.approx(np.mean(errors))
+    assert float(summary["unseen", "edv_ml", "bias"]["value"]) == pytest.approx(errors[1])
+    limit = np.mean(errors) + 1.96 * np.std(errors, ddof=1)
+    assert float(summary["all", "edv_ml", "upper_limit"]["value"]) == pytest.approx(limit)
+    page = (out / "report.html").read_text()
+    assert all(
+        words in page for words in ("1 trained the model", "Papillary", "synthetic phantoms", "Mass, g")
+    )
+
+
+def test_evaluating_again_destroys_nothing(demo, tmp_path):
+    site, out = copy_site(demo, tmp_path / "one", only=[3]), tmp_path / "out"
+    header, row, _ = rows_of(site)
+    (site / "cases.csv").write_text(header + row.replace("phantom0003", "=<b>", 1))
+    evaluate_model(demo / "global", site, out, "cpu")
+    assert load_csv(out / "scores.csv")[0]["subject"] == "'=<b>"
+    assert "=&lt;b&gt;" in write_reports(out)[0].read_text()
+    evaluate_model(demo / "global", site, out, "cpu")
+    assert not list(out.glob("earlier-*"))
+    annotated = (out / "scores.csv").read_text() + "checked on Monday\n"
+    (out / "scores.csv").write_text(annotated)
+    evaluate_model(demo / "global", site, out, "cpu")
+    assert (out / "earlier-1/scores.csv").read_text() == annotated
+    model = Model.load(demo / "global")
+    Model(model.description, {name: each + 1 for name, each in model.weights.items()}).save(
+        tmp_path / "other"
+    )
+    with pytest.raises(UserError, match="another model"):
+        evaluate_model(tmp_path / "other", site, out, "cpu")

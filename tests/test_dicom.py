@@ -1,94 +1,112 @@
+"""Every encoding of a cine reads the same, and its SEG lies on the source images' own pixels."""
+
 import highdicom as hd
-import nibabel as nib
 import numpy as np
 import pytest
-from pydicom.uid import JPEG2000Lossless, JPEGLSLossless, RLELossless
+from pydicom import uid
 
-from dicom_exports import AXIAL, SHORT_AXIS, classic, enhanced, export, position, series_for_each_slice
-from fedlv.anatomy import CAVITY, MYOCARDIUM
-from fedlv.data.images.dicom import read_cine
+from dicom_changes import ALTERATIONS
+from dicom_exports import changed, classic, enhanced, export, series_for_each_slice
+from fedlv.anatomy import CAVITY, RIGHT_VENTRICLE
+from fedlv.data.images import read_image
 from fedlv.data.images.volume import Volume
 from fedlv.errors import UserError
 from fedlv.prediction.dicom_seg import seg_series, write_seg
 
 pytestmark = pytest.mark.filterwarnings("ignore:Invalid value for VR")
-CINE = Volume(np.random.default_rng(0).integers(0, 900, (4, 5, 40, 48)), (10.0, 1.5, 1.25))
-OTHER = Volume(np.ones((4, 8, 40, 48)), CINE.spacing)
+CINE = Volume(np.random.default_rng(0).integers(0, 900, (4, 4, 40, 48)), (10.0, 1.5, 1.25))
 
 
-def compressed(syntax):
-    files = classic(CINE)
+def encoded(files, syntax):
     for file in files:
-        file.compress(syntax)
+        if syntax.is_compressed:
+            file.compress(syntax)
+        else:
+            file.file_meta.TransferSyntaxUID = syntax
     return files
 
 
-EXPORTS = {
-    "classic": lambda: classic(CINE),
-    "a series for each slice": lambda: series_for_each_slice(CINE),
-    "a slice acquired again": lambda: classic(OTHER, slices=[2], number=1) + series_for_each_slice(CINE),
-    "two breath-holds": lambda: classic(CINE, slices=[0, 1, 2]) + classic(CINE, slices=[3, 4], number=6),
-    "enhanced": lambda: enhanced(CINE),
-    "enhanced, a file for each slice": lambda: [
-        file for index in range(5) for file in enhanced(CINE, [index])
-    ],
-    "RLE": lambda: compressed(RLELossless),
-    "JPEG 2000": lambda: compressed(JPEG2000Lossless),
-    "JPEG-LS": lambda: compressed(JPEGLSLossless),
-    "every file twice": lambda: classic(CINE) * 2,
-    "other series": lambda: [
-        *classic(CINE),
-        *classic(OTHER, orientation=AXIAL, number=2),
-        *classic(OTHER, frames=[0], number=9),
-        *classic(OTHER, slices=[1, 2, 3], frames=[0, 1], number=8),
-    ],
+def turned_slice():
+    slices = [classic(CINE, slices=[index]) for index in range(4)]
+    ALTERATIONS["a quarter turn"](slices, 2)
+    return changed([file for files in slices for file in files], SeriesInstanceUID="1.2.3", SeriesNumber=5)
+
+
+EXPORTS = {  # each with the names of its SEGs
+    "classic": (lambda: classic(CINE), [""]),
+    "a series for each slice": (lambda: series_for_each_slice(CINE), [f"_series{n}" for n in range(10, 14)]),
+    "interleaved": (
+        lambda: classic(CINE, slices=[0, 2]) + classic(CINE, slices=[1, 3], number=6),
+        ["_series5", "_series6"],
+    ),
+    "a turned slice": (turned_slice, ["_series5", "_series5-2"]),
+    "enhanced": (lambda: enhanced(CINE), [""]),
+    "enhanced, in two files": (
+        lambda: enhanced(CINE, [0, 1]) + enhanced(CINE, [2, 3]),
+        ["_series0", "_series0-2"],
+    ),
 }
 
 
 @pytest.mark.parametrize("kind", EXPORTS)
-def test_every_export_gives_the_same_cine_and_a_seg_that_reads_back(tmp_path, kind):
-    cine = read_cine(export(EXPORTS[kind](), tmp_path / "export"))
+def test_each_source_series_gets_a_seg_on_its_own_pixels(tmp_path, kind):
+    files, names = EXPORTS[kind][0](), EXPORTS[kind][1]
+    cine = read_image(export(files, tmp_path))
     assert np.array_equal(cine.volume.voxels, CINE.voxels)
     assert cine.volume.spacing == pytest.approx(CINE.spacing, rel=1e-4)
+    assert list(seg_series(cine, 1)) == names
 
-    mask = (CINE.voxels[1] % 3).astype(np.uint8)
-    for expected, (index, (_, image, *_)) in zip(mask, enumerate(cine.sources), strict=True):
-        sources = next(each for each in seg_series(cine, 1).values() if index in each)
-        write_seg(cine, sources, mask, (CAVITY, MYOCARDIUM), "ED", tmp_path / "seg.dcm")
+    mask = np.array([0, CAVITY.value, RIGHT_VENTRICLE.value], np.uint8)[CINE.voxels[1] % 3]
+    originals = {file.SOPInstanceUID: file.pixel_array for file in files}
+    for sources in seg_series(cine, 1).values():
+        write_seg(cine, sources, mask, (CAVITY, RIGHT_VENTRICLE), "ED", tmp_path / "seg.dcm")
         seg = hd.seg.segread(tmp_path / "seg.dcm")
-        uid = image.header.SOPInstanceUID
-        if image.frame is None:
-            stored = seg.get_pixels_by_source_instance([uid], combine_segments=True)
-        else:
-            stored = seg.get_pixels_by_source_frame(uid, [image.frame + 1], combine_segments=True)
-        assert np.array_equal(stored[0].T, expected)
-
-
-def test_the_mask_lies_where_the_images_do(tmp_path):
-    cine = read_cine(export(classic(CINE), tmp_path / "export"))
-    cine.grid.save_mask(CINE.voxels % 3, tmp_path / "mask.nii.gz")
-    mask = nib.load(tmp_path / "mask.nii.gz")
-    expected = position(3, 10) + 7 * 1.5 * SHORT_AXIS[0] + 9 * 1.25 * SHORT_AXIS[1]
-    assert mask.shape == (40, 48, 5, 4)
-    np.testing.assert_allclose((mask.affine @ [7, 9, 3, 1])[:3] * [-1, -1, 1], expected, atol=1e-2)
-
-
-def changed(files, **values):
-    for file in files:
-        for keyword, value in values.items():
-            setattr(file, keyword, value)
-    return files
+        for image in sources.values():
+            assert [series.SeriesInstanceUID for series in seg.ReferencedSeriesSequence] == [image.series]
+            if image.frame is None:
+                stored = seg.get_pixels_by_source_instance([image.uid], combine_segments=True)
+            else:
+                stored = seg.get_pixels_by_source_frame(image.uid, [image.frame + 1], combine_segments=True)
+            assert np.array_equal(
+                stored[0], originals[image.uid].reshape(-1, *image.shape)[image.frame or 0] % 3
+            )
+    right = seg.get_segment_description(2)
+    assert right.segmented_property_type.value == RIGHT_VENTRICLE.code[0]
+    colour = hd.color.CIELabColor.from_dicom_value(right.RecommendedDisplayCIELabValue)
+    assert colour.to_rgb() == pytest.approx((0x4D, 0xA3, 0xFF), abs=1)
+    assert read_image(tmp_path).notes == ()  # a SEG among the images is no cause for doubt
 
 
 @pytest.mark.parametrize(
-    ("files", "cause"),
+    "files",
     [
-        (lambda: classic(CINE) + changed(classic(OTHER), PatientID="another"), "more than one patient"),
-        (lambda: classic(CINE, frames=[0]), "no short-axis cine"),
-        (lambda: changed(classic(CINE), Rows=60000, Columns=60000), "limit"),
-        (lambda: changed(classic(CINE), PixelData=b"\0\0"), "cannot be decoded"),
+        lambda: encoded(classic(CINE), uid.RLELossless),
+        lambda: encoded(classic(CINE), uid.JPEG2000Lossless),
+        lambda: encoded(enhanced(CINE), uid.JPEGLSLossless),
+        lambda: encoded(enhanced(CINE), uid.ImplicitVRLittleEndian),
+        lambda: classic(CINE) * 2,
+        lambda: changed(classic(CINE), SOPInstanceUID="1.2.3"),
     ],
 )
-def test_an_export_that_would_give_wrong_numbers_is_refused(tmp_path, files, cause):
-    with pytest.raises(UserError, match=cause):
-        read_cine(export(files(), tmp_path))
+def test_every_encoding_gives_the_same_cine(tmp_path, files):
+    cine = read_image(export(files(), tmp_path))
+    assert np.array_equal(cine.volume.voxels, CINE.voxels) and not cine.notes
+
+
+def test_a_large_deflated_multi_frame_file_is_a_scan_by_itself(tmp_path):
+    large = Volume(np.tile(CINE.voxels, (1, 1, 5, 5)), CINE.spacing)
+    (file,) = encoded(enhanced(large), uid.DeflatedExplicitVRLittleEndian)
+    file.save_as(tmp_path / "cine.dcm", enforce_file_format=True)
+    assert np.array_equal(read_image(tmp_path / "cine.dcm").volume.voxels, large.voxels)
+
+
+def test_stored_values_are_rescaled_and_inverted_as_the_header_says(tmp_path):
+    files = changed(
+        classic(CINE), RescaleSlope=2, RescaleIntercept=5, PhotometricInterpretation="MONOCHROME1"
+    )
+    assert np.array_equal(read_image(export(files, tmp_path)).volume.voxels, -(2 * CINE.voxels + 5))
+
+
+def test_pixels_that_cannot_be_decoded_are_refused_by_name(tmp_path):
+    with pytest.raises(UserError, match=r"IM\d+ cannot be decoded"):
+        read_image(export(changed(classic(CINE), PixelData=b"\0\0"), tmp_path))

@@ -70,7 +70,8 @@ def test_a_nifti_past_a_limit_is_refused_from_its_header(tmp_path, content):
         ),
         (
             "a.nrrd",
-            "NRRD0004\ntype: uchar\ndimension: 3\nsizes: 9 9 9\nspacings: 1 1 8\nbyte skip: -1\nencoding: gzip\n\n",
+            "NRRD0004\ntype: uchar\ndimension: 3\nsizes: 9 9 9\n"
+            "spacings: 1 1 8\nbyte skip: -1\nencoding: gzip\n\n",
         ),
         ("a.mha", "NDims = 3\nDimSize = 9000 9000 900\nElementType = MET_SHORT\nElementDataFile = LOCAL\n"),
     ],

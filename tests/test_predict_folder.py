@@ -141,7 +141,7 @@ def test_a_table_that_cannot_take_rows_is_left_alone(model, scan, out, spoil):
 RELEASED_PREDICT = """
 import sys, types, numpy as np
 from unittest.mock import MagicMock
-sys.modules.update({name: MagicMock() for name in ("fedlv.learning." + each for each in ("device", "inference", "package"))})
+sys.modules.update({f"fedlv.learning.{name}": MagicMock() for name in ("device", "inference", "package")})
 from fedlv.prediction import predict, predictor
 mask, checksum, out, *scans = sys.argv[1:]
 predictor.Model.load().checksum.return_value = checksum

@@ -5,6 +5,7 @@ from enum import StrEnum
 
 import numpy as np
 
+from fedlv.data.images.notes import Concern, Note
 from fedlv.data.images.volume import Spacing
 from fedlv.measures.volumes import failed_frames
 
@@ -13,6 +14,8 @@ _OPEN_APEX_AREA = 0.6  # of the largest slice's
 _MIN_LENGTH_TO_WIDTH = 0.95
 _MIN_FRAMES_FOR_JUMPS = 10
 _JUMP = 0.3  # of the largest volume, from one frame to the next
+_MIN_FRAMES_FOR_A_BEAT = 5
+_OPEN_BEAT = 0.6  # of the stroke volume; prospective gating misses only the atrial kick
 PLAUSIBLE = {
     "lv_ml": (8, 600),
     "edv_ml": (40, 600),
@@ -62,6 +65,17 @@ def curve_flags(curve: np.ndarray) -> list[Flag]:
     """Judge the cavity's volume from frame to frame."""
     jumps = len(curve) >= _MIN_FRAMES_FOR_JUMPS and np.abs(np.diff(curve)).max() > _JUMP * curve.max()
     return [Flag.VOLUME_JUMP] if jumps or failed_frames(curve).any() else []
+
+
+def beat_notes(curve: np.ndarray) -> list[Note]:
+    """A whole beat ends where it began, so its last volume leads to its first with no great jump."""
+    sound = curve[~failed_frames(curve)]
+    if len(sound) < _MIN_FRAMES_FOR_A_BEAT:
+        return []
+    if abs(sound[-1] - sound[0]) > max(_OPEN_BEAT * np.ptp(sound), 2 * np.abs(np.diff(sound)).max()):
+        cause = f"the cavity begins at {sound[0]:.0f} ml and ends at {sound[-1]:.0f} ml"
+        return [Note(Concern.INCOMPLETE_BEAT, cause)]
+    return []
 
 
 def value_flags(values: Mapping[str, float], others: Mapping[str, float] | None = None) -> list[str]:

@@ -9,7 +9,7 @@ import numpy as np
 from fedlv.anatomy import CAVITY, MYOCARDIUM, STRUCTURES, Structure, structures_named
 from fedlv.data.images import Image
 from fedlv.learning.inference import Segmentation
-from fedlv.measures.quality import SURE, Flag, curve_flags, stack_flags, value_flags
+from fedlv.measures.quality import SURE, Flag, beat_notes, curve_flags, stack_flags, value_flags
 from fedlv.measures.volumes import MYOCARDIUM_G_PER_ML, Cycle, ejection_fraction, find_cycle, volume_ml
 
 LEADING_COLUMNS = (
@@ -96,10 +96,13 @@ def measure(
     curves = {
         each: np.array([volume_ml(frame == each.value, spacing) for frame in mask]) for each in structures
     }
-    curve, flags = curves[CAVITY], [str(note) for note in image.notes]
+    curve, notes = curves[CAVITY], list(image.notes)
+    if not any(note.spoils_the_beat for note in notes):
+        notes += beat_notes(curve)
+    flags = [str(note) for note in notes]
     cycle = find_cycle(curve)
     no_heart = not curve.any() or (len(curve) > 1 and not cycle)
-    if no_heart or any(note.spoils_the_beat for note in image.notes):
+    if no_heart or any(note.spoils_the_beat for note in notes):
         flags += [Flag.NO_HEART] if no_heart else []
         return Measurement(name, flags=tuple(flags), series=image.series()), curve
     found = {each: _quantities(each, curves[each], cycle) for each in structures}

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,9 @@ import numpy as np
 from fedlv import __version__
 from fedlv.anatomy import Structure
 from fedlv.data.images import Image, read_image
+from fedlv.data.images.mixed_axes import check_axes, order_notes
 from fedlv.data.images.volume import Volume
+from fedlv.errors import UserError
 from fedlv.learning.device import choose_device
 from fedlv.learning.inference import Segmenter
 from fedlv.learning.package import Model
@@ -60,6 +62,13 @@ class Predictor:
 
     def segment(self, image: Image, scan: Path) -> Prediction:
         """Segment and measure the image that was read from `scan`."""
+        if not image.sources:
+            try:
+                check_axes(image.volume)
+            except UserError as error:
+                raise UserError(f"{scan}: {error}") from None
+        if not any(note.spoils_the_beat for note in image.notes):
+            image = replace(image, notes=(*image.notes, *order_notes(image.volume)))
         segmentation, structures = self._segmenter.segment(image.volume), self._segmenter.structures
         measurement, curve = measure(scan_name(scan), segmentation, image, structures)
         return Prediction(measurement, segmentation.mask, curve, image, structures)

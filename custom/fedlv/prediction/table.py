@@ -4,6 +4,8 @@ import csv
 import io
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from fedlv.errors import UserError
 from fedlv.files import inert, write_bytes
 
 _MAX_BYTES = 64 * 2**20
+_MAX_ROWS_ABOVE = 50
 _SEPARATORS = ",;\t|"
 _BYTE_ORDER_MARK = "\ufeff"
 
@@ -92,15 +95,14 @@ class Table:
         self, text: str, leading: Sequence[str]
     ) -> tuple[str, list[list[str]], list[str], list[list[str]]]:
         """The separator, the rows above the header, the header and the rows below it."""
-        lines = io.StringIO(text, newline="").readlines()
         wanted = {plain_key(name) for name in leading}
         try:
-            for number, line in enumerate(lines):
-                for separator in _SEPARATORS:
-                    header = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-                    if len(wanted & {plain_key(name) for name in header}) > 1:
-                        rows = list(csv.reader(lines[number + 1 :], delimiter=separator, strict=True))
-                        return separator, list(csv.reader(lines[:number], delimiter=separator)), header, rows
+            for separator in _SEPARATORS:
+                read = partial(csv.reader, delimiter=separator, skipinitialspace=True)
+                for number, row in enumerate(islice(read(io.StringIO(text, newline="")), _MAX_ROWS_ABOVE)):
+                    if len(wanted & {plain_key(name) for name in row}) > 1:
+                        rows = list(read(io.StringIO(text, newline=""), strict=True))
+                        return separator, rows[:number], row, rows[number + 1 :]
         except csv.Error as error:
             raise self._refusal(f"it is not a CSV table ({error})") from None
         raise self._refusal(f"it is not UTF-8 text with the header row {', '.join(leading[:3])}, ...")

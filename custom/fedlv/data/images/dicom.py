@@ -101,7 +101,9 @@ def _retakes(stack: Stack) -> list[Note]:
 
 
 def _is_copy(one: Take, other: Take) -> bool:
-    images = [take.images[len(take.images) // 2] for take in (one, other)]
+    sample = one.images[len(one.images) // 2]
+    twins = (each for each in other.images if one.times is not None and each.trigger_ms == sample.trigger_ms)
+    images = (sample, next(twins, other.images[len(other.images) // 2]))
     try:
         return np.array_equal(*(next(read_frames(image.path, [image.frame or 0])) for image in images))
     except UserError:

@@ -12,12 +12,13 @@ from fedlv.data.images.notes import Concern, Note
 _MAX_HOLE = 0.11  # of the beat; the frames around a longer hole may both be far from ED or ES
 _MAX_MISSING_TAIL = 0.3  # prospective gating stops early, and its first frame is then end-diastole
 _SEVERAL_BEATS = 1.6
+_MIN_FRAMES = 6  # fewer, picked from a longer cine, need not hold ED and ES
 _SAME_STEP = 0.02
 
 
 @dataclass(frozen=True)
 class Beat:
-    """A take's frames on a regular clock: `ticks` counts `step`s from the first, and a beat lasts `length`."""
+    """A take's frames on a regular clock: `ticks` counts `step`s from the first, a beat lasts `length`."""
 
     take: Take
     ticks: np.ndarray
@@ -28,10 +29,10 @@ class Beat:
     def of(cls, take: Take, usual: "Beat | None" = None) -> "Beat":
         """Where the take's headers do not give the beat's length, the stack's `usual` beat does."""
         ticks, step, first = np.arange(len(take.images)), 0.0, take.first
-        if take.times is not None:
+        if take.times is not None and np.ptp(take.times):
             steps = np.diff(take.times)
             ticks = np.append(
-                0, np.maximum(np.rint(steps / np.quantile(steps, 0.5, method="lower")), 1).cumsum()
+                0, np.maximum(np.rint(steps / np.quantile(steps[steps > 0], 0.5, method="lower")), 1).cumsum()
             )
             step = float(np.ptp(take.times) / ticks[-1])
         if step and first.beat_ms:
@@ -57,6 +58,8 @@ class Beat:
     def flaw(self) -> tuple[Concern, str] | None:
         """The worst that is wrong with its timing, in words that follow the slice's name."""
         count, length = len(self.ticks), max(self.length, self.start + self.span - 1.5)
+        if count < 2 or count < min(_MIN_FRAMES, self.take.first.frames_in_a_beat - 1):
+            return Concern.INCOMPLETE_BEAT, f"has only {count} of its heartbeat's frames"
         if not self.step and not _numbered_in_order(self.take):
             return Concern.FRAME_ORDER, "has no trigger times, and its instance numbers give no order"
         if self.step and self.span * self.step > _SEVERAL_BEATS * (self.take.first.beat_ms or 2000):
@@ -95,7 +98,7 @@ def common_beat(takes: Sequence[Take]) -> tuple[list[list[DicomImage]], list[Not
     counts = {len(beat.ticks) for beat in beats}
     if len(counts) == 1 and all(np.array_equal(beat.ticks, usual.ticks) for beat in beats):
         starts = [beat.start for beat in beats]
-        if max(starts) - min(starts) < 0.9:
+        if max(starts) - min(starts) < 0.9 or usual.span < _MIN_FRAMES:
             return [take.images for take in takes], notes
     steps = np.array([beat.step for beat in beats])
     # Prospective gating has one clock for all slices; retrospective gating divides each slice's own beat.

@@ -37,12 +37,18 @@ logging.getLogger("pydicom").disabled = True
 
 
 def is_dicom(path: Path) -> bool:
-    """Whether the file begins as DICOM does: with a preamble or, in older archives, with its first element."""
+    """Whether it begins as DICOM does: with a preamble or, in older archives, with its first element."""
     with path.open("rb") as file:
         start = file.read(132)
     return start[128:] == b"DICM" or bool(
         re.match(rb"[\x02\x08]\0[\0-\x20]\0([A-Z]{2}|.\0\0\0)", start, re.S)
     )
+
+
+def check_inflated_size(path: Path) -> None:
+    """Refuse a deflated file that `pydicom.dcmread` would inflate past the limit."""
+    with path.open("rb") as file:
+        _check_if_deflated(file, _read_meta(file))
 
 
 def read_header(path: Path, tags: list[BaseTag]) -> Dataset | None:
@@ -51,7 +57,7 @@ def read_header(path: Path, tags: list[BaseTag]) -> Dataset | None:
 
     def at_pixels(tag: BaseTag, vr: str | None, length: int) -> bool:
         if tag >> 16 == _PIXEL_GROUP:
-            pixel_bytes.append(length)
+            pixel_bytes.append(length + (12 if vr else 8))  # with the element's own tag and length
         return bool(pixel_bytes)
 
     with path.open("rb") as file:

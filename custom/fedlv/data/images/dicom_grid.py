@@ -17,7 +17,7 @@ _MAX_GAP_MM = 45  # a slice further than this from the rest shows something else
 
 @dataclass(frozen=True)
 class SliceGrid:
-    """The take in each of the evenly spaced `slices`, or None in a gap. In plane, the grid is `reference`'s."""
+    """The take in each of the evenly spaced `slices`, or None in a gap. In plane it is `reference`'s."""
 
     slices: list[Take | None]
     reference: DicomImage
@@ -81,7 +81,7 @@ def _usual_geometry(takes: Sequence[Take]) -> DicomImage:
 
 
 def _usual_step(steps: np.ndarray) -> float:
-    """The shortest step if the others are few multiples of it, as when slices are missing; else the median."""
+    """The shortest step if the others are small multiples of it, as around gaps; else the median."""
     shortest = max(float(steps.min()), 1e-3)
     multiples = steps / shortest
     if np.abs(multiples - np.rint(multiples)).max() < _ON_GRID and multiples.mean() < 1.7:

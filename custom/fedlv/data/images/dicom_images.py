@@ -42,6 +42,7 @@ class DicomImage:
     rescale: tuple[float, float]
     kind: Kind
     acquired: str  # date and time, which sort as text
+    acquisition_number: int
     trigger_ms: float | None
     temporal_position: int
     beat_ms: float | None
@@ -149,6 +150,7 @@ def _describe(path: Path, header: Dataset, frame: int | None, elements: Elements
         kind=Kind.of(elements),
         acquired=(text("AcquisitionTime") and text("AcquisitionDate") + text("AcquisitionTime"))
         or text("FrameAcquisitionDateTime", "AcquisitionDateTime"),
+        acquisition_number=int(number("AcquisitionNumber") or 0),
         trigger_ms=number("NominalCardiacTriggerDelayTime", "TriggerTime"),
         temporal_position=int(number("TemporalPositionIndex", "TemporalPositionIdentifier") or 0),
         beat_ms=beat if _BEAT_RANGE_MS[0] <= beat <= _BEAT_RANGE_MS[1] else None,

@@ -10,7 +10,8 @@ _MAP = re.compile(r"(\b|_)(T1|T2|T2_STAR|R2_STAR|ADC)[ _]?MAP\b")
 _FLOW = re.compile(r"\b(PC|M_PCA|PCA|FLOW_ENCODED)\b")
 _SIEMENS_VENC = re.compile(r"_v\d{2,3}|^\*?(fl_?)?pc\dd")
 _OTHER_NAMES = re.compile(
-    r"(?<![a-z])(q?flow|venc|pc|perf[a-z]*|tag[a-z]*|grid|spamm|dense|lge|psir|mde|molli|t[12] ?_?map|scout)(?![a-z])"
+    r"(?<![a-z])(q?flow|venc|pc|perf[a-z]*|tag[a-z]*|grid|spamm|dense|lge|psir|mde|molli|"
+    r"t[12] ?_?map|scout)(?![a-z])"
 )
 _SAME_SETTING = 1.5  # a scanner adjusts flip angle and echo time from slice to slice, but by less
 
@@ -76,7 +77,7 @@ def _instead_of_a_cine(elements: Elements, image_type: str, sequence_name: str) 
 
 
 def _ge_type(elements: Elements) -> bool:
-    """GE says in a private element whether an image is magnitude (0), phase (1), real (2) or imaginary (3)."""
+    """A private element of GE's says if an image is magnitude (0), phase (1), real (2) or imaginary (3)."""
     if "GE" not in elements.text("GECreator", "Manufacturer").upper():
         return False
     value = elements.get("GEImageType")

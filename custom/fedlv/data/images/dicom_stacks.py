@@ -34,12 +34,9 @@ class Stack:
 
 def short_axis_stack(takes: Sequence[Take]) -> tuple[Stack, list[Take]]:
     """The likeliest stack, and the takes outside it that might have belonged in it."""
-    cines = [take for take in takes if not take.no_cine]
-    stacks = [
-        stack
-        for group in _cluster(cines, _belong_together)
-        if len((stack := _stack_of(group)).takes) >= MIN_SLICES
-    ]
+    stacks = _stacks([take for take in takes if not take.no_cine])
+    if all(take.no_cine for take in takes):  # one phase that was exported alone can still be trained on
+        stacks = _stacks([take for take in takes if len(take.images) == 1 and not take.first.kind.no_cine])
     if not stacks:
         raise _no_stack(takes)
     best = max(stacks, key=_preference)
@@ -53,6 +50,11 @@ def short_axis_stack(takes: Sequence[Take]) -> tuple[Stack, list[Take]]:
 def series_of(takes: Iterable[Take]) -> str:
     """Their series by number, for a message."""
     return "series " + listed(sorted({take.first.series_number for take in takes}))
+
+
+def _stacks(takes: Sequence[Take]) -> list[Stack]:
+    stacks = map(_stack_of, _cluster(takes, _belong_together))
+    return [stack for stack in stacks if len(stack.takes) >= MIN_SLICES]
 
 
 def _cluster(takes: Iterable[Take], alike: Callable[[Take, Take], bool]) -> list[list[Take]]:
@@ -105,6 +107,7 @@ def _stack_of(parallel: list[Take]) -> Stack:
             not first.kind.distorted,
             time,
             first.series_number,
+            first.acquisition_number,
             first.instance_number,
         )
 
@@ -153,5 +156,6 @@ def _no_stack(takes: Sequence[Take]) -> UserError:
     found = "".join(f" {series_of(each).capitalize()}: {reason}." for reason, each in reasons.items())
     return UserError(
         f"no short-axis cine among {sum(len(take.images) for take in takes)} MR images: that takes at least "
-        f"{MIN_SLICES} parallel slices whose frames run through a heartbeat.{found} Export the whole cine series."
+        f"{MIN_SLICES} parallel slices whose frames run through a heartbeat.{found} "
+        "Export the whole cine series."
     )

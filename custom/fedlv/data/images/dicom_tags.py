@@ -13,7 +13,7 @@ _KEYWORDS = """
     SOPClassUID SOPInstanceUID SeriesInstanceUID StudyInstanceUID FrameOfReferenceUID Modality Manufacturer
     PatientID PatientName PatientBirthDate PatientSex PatientSize PatientWeight StudyID StudyDate StudyTime
     AccessionNumber ReferringPhysicianName SeriesNumber SeriesDescription InstanceNumber MagneticFieldStrength
-    AcquisitionDate AcquisitionTime AcquisitionDateTime FrameAcquisitionDateTime
+    AcquisitionNumber AcquisitionDate AcquisitionTime AcquisitionDateTime FrameAcquisitionDateTime
     Rows Columns SamplesPerPixel NumberOfFrames PhotometricInterpretation RescaleSlope RescaleIntercept
     PixelSpacing SliceThickness ImagePositionPatient ImageOrientationPatient
     TriggerTime NominalCardiacTriggerDelayTime TemporalPositionIdentifier TemporalPositionIndex

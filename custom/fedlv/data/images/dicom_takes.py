@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 import numpy as np
 
@@ -56,16 +56,17 @@ class Take:
 def find_takes(images: Iterable[DicomImage]) -> list[Take]:
     """Every take, cine or not. An image that the export holds twice counts once."""
     takes: list[Take] = []
+    loose = list(images)
     # A slice's frames share a series UID; failing that, for some anonymisers, a series number; and failing
     # that, where each frame is a series, only their sequence.
-    keys: list[tuple[Callable[[DicomImage], Hashable], int]] = [
-        (lambda image: image.series, 2),
-        (lambda image: image.series_number, 2),
-        (lambda image: None, _MIN_FRAMES_ACROSS_SERIES),
+    keys: list[Callable[[DicomImage], Hashable]] = [
+        lambda image: image.series,
+        lambda image: image.series_number,
+        lambda image: None,
     ]
-    loose = list(images)
-    for key, fewest in keys:
+    for key in keys:
         groups = [_without_copies(group) for group in _by_plane(loose, key)]
+        fewest = _MIN_FRAMES_ACROSS_SERIES if key is keys[-1] and takes else 2
         takes += [Take(each) for group in groups if len(group) >= fewest for each in _repeats(group)]
         loose = [image for group in groups if len(group) < fewest for image in group]
     return takes + [Take([image]) for image in loose]
@@ -92,28 +93,17 @@ def _by_plane(images: list[DicomImage], key: Callable[[DicomImage], Hashable]) -
 
 
 def _without_copies(images: list[DicomImage]) -> list[DicomImage]:
-    """A copy may have been given a new UID, but keeps its number and times."""
-    unique: dict[Hashable, DicomImage] = {}
-    for image in images:
-        is_numbered = image.instance_number or image.trigger_ms
-        moment = (
-            image.acquired,
-            image.trigger_ms,
-            image.temporal_position,
-            image.instance_number,
-            image.frame,
-        )
-        unique.setdefault((moment, None if is_numbered else image.uid), image)
+    """Some anonymisers give many images one UID, so that alone makes no copy."""
+    unique = {(each.uid, each.frame, each.instance_number, each.trigger_ms): each for each in images}
     return list(unique.values())
 
 
 def _repeats(images: list[DicomImage]) -> list[list[DicomImage]]:
     """One series' images of one plane, each take in time order. A series can hold a slice more than once."""
-    images.sort(key=lambda image: (image.temporal_position, image.instance_number, image.frame or 0))
     if Take(images).times is None:
-        return [images]
+        return [sorted(images, key=lambda image: (image.temporal_position, *_number(image)))]
     runs: list[list[DicomImage]] = [[]]
-    for image in sorted(images, key=lambda image: (image.acquired, image.instance_number, image.frame or 0)):
+    for image in sorted(images, key=lambda image: (image.acquired, *_number(image))):
         if runs[-1] and _time(image) <= _time(runs[-1][-1]):
             runs.append([])
         runs[-1].append(image)
@@ -122,13 +112,19 @@ def _repeats(images: list[DicomImage]) -> list[list[DicomImage]]:
         for one, other in pairwise(runs)
     ):
         return runs
-    by_time = defaultdict(list)
-    for image in sorted(images, key=_time):
-        by_time[_time(image)].append(image)
-    depth = max(map(len, by_time.values()))
-    if depth > len(by_time):
-        return [sorted(images, key=_time)]
-    return [[same[turn] for same in by_time.values() if turn < len(same)] for turn in range(depth)]
+    # The numbers do not run through one beat after another, so only a repeated time shows a repeat.
+    images = sorted(
+        images, key=lambda each: (_time(each), each.acquired, each.acquisition_number, *_number(each))
+    )
+    moments = [list(same) for _, same in groupby(images, _time)]
+    turns = max(map(len, moments))
+    if turns > len(moments):
+        return [images]
+    return [[same[turn] for same in moments if turn < len(same)] for turn in range(turns)]
+
+
+def _number(image: DicomImage) -> tuple[int, int]:
+    return image.instance_number, image.frame or 0
 
 
 def _time(image: DicomImage) -> float:

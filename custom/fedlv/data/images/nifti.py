@@ -18,6 +18,7 @@ from nibabel.wrapstruct import WrapStructError
 
 from fedlv.data.images.grid import FLIP_LPS_RAS, NiftiGrid, volume_axes
 from fedlv.data.images.volume import (
+    ASK_FOR_DICOM,
     Spacing,
     Volume,
     check_size,
@@ -132,7 +133,9 @@ def _to_patient(affine_mm: np.ndarray, zooms: np.ndarray) -> np.ndarray:
     """The affine from stored indices to LPS mm, with the true spacing where its own is a placeholder."""
     affine = np.vstack([affine_mm, [0, 0, 0, 1]])
     lengths = np.linalg.norm(affine[:, :3], axis=0)
-    if np.allclose(lengths, lengths[0], rtol=1e-3):
+    if not lengths.any():
+        affine[:3, :3] = np.diag(zooms)
+    elif np.allclose(lengths, lengths[0], rtol=1e-3):
         affine[:, :3] *= zooms / lengths
     return FLIP_LPS_RAS @ affine
 
@@ -142,6 +145,8 @@ def _true_zooms(pixdim: np.ndarray, affine: np.ndarray) -> np.ndarray:
     from_affine = np.linalg.norm(affine[:, :3], axis=0)
     if np.allclose(from_affine, from_affine[0], rtol=1e-3):
         return pixdim
+    if not from_affine.all():
+        raise UserError(f"the axes are mixed up: its affine gives one of them no direction. {ASK_FOR_DICOM}")
     if np.allclose(pixdim, 1):
         return from_affine
     # Shear lengthens the affine's columns but leaves the voxel's volume alone.
@@ -149,6 +154,6 @@ def _true_zooms(pixdim: np.ndarray, affine: np.ndarray) -> np.ndarray:
     if not np.isclose(voxel_sizes, pixdim.prod(), rtol=0.05).any():
         raise UserError(
             f"the header gives two spacings: {np.round(pixdim, 4).tolist()} mm in pixdim and "
-            f"{np.round(from_affine, 4).tolist()} mm in its affine. Correct the wrong one."
+            f"{np.round(from_affine, 4).tolist()} mm in its affine. {ASK_FOR_DICOM}"
         )
     return pixdim

@@ -18,6 +18,7 @@ MIN_THIN_STACK_MM = 50  # thinner slices are believed only if the stack could ho
 MAX_NON_FINITE_SHARE = 0.05
 # The ventricle's long axis usually points left, forward and down (LPS).
 TOWARDS_APEX = np.array([0.67, -0.62, -0.41])
+ASK_FOR_DICOM = "If a converter made this file, give the DICOM folder instead."
 
 Spacing = tuple[float, float, float]
 
@@ -62,10 +63,10 @@ def check_spacing(spacing: Spacing, shape: Sequence[int]) -> None:
             "Expected pixels of {} to {} mm and slices {} to {} mm apart. ".format(
                 *PIXEL_RANGE_MM, *SLICE_RANGE_MM
             )
-            + "Correct the spacing or its units in the header."
+            + ASK_FOR_DICOM
         )
     if max(side * count for side, count in zip(pixel, shape[1:], strict=True)) > MAX_FIELD_MM:
-        raise UserError(f"the field of view exceeds the limit of {MAX_FIELD_MM} mm. Correct the spacing.")
+        raise UserError(f"the field of view exceeds the limit of {MAX_FIELD_MM} mm. {ASK_FOR_DICOM}")
 
 
 def without_non_finite(voxels: np.ndarray) -> np.ndarray:

@@ -1,0 +1,70 @@
+"""A row follows the table of structures, and gives no number that its frames are no ground for."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from fedlv.anatomy import CAVITY, MYOCARDIUM, RIGHT_VENTRICLE, STRUCTURES
+from fedlv.data.images import Image
+from fedlv.data.images.notes import Concern, Note
+from fedlv.data.images.volume import Volume
+from fedlv.learning.inference import Segmentation
+from fedlv.prediction.measurement import further_columns, measure
+
+ALL = (CAVITY, MYOCARDIUM, RIGHT_VENTRICLE)
+
+
+def row(millilitres, structures=ALL, notes=()):
+    """Measure frames that hold so many voxels of 1 ml of each mask value."""
+    mask = np.array(
+        [np.repeat([*frame, 0], [*frame.values(), 1000 - sum(frame.values())]) for frame in millilitres],
+        np.uint8,
+    ).reshape(-1, 10, 10, 10)
+    image = Image(Volume(mask, (10, 10, 10)), np.eye(4), None, notes)
+    return measure("scan", Segmentation(mask, confidence=1), image, structures)[0].row()
+
+
+def test_the_right_ventricle_is_measured_at_the_left_ones_phases():
+    cine = row([{1: 60, 2: 90, 3: 80}, {1: 150, 2: 100, 3: 160}])
+    assert (cine["ef_percent"], cine["mass_g"], cine["ed_frame"]) == (60, 105, 1)
+    assert (cine["rv_edv_ml"], cine["rv_esv_ml"], cine["rv_ef_percent"]) == (160, 80, 50)
+    assert row([{1: 150, 2: 100, 3: 160}])["rv_ml"] == 160
+
+
+@pytest.mark.parametrize(("structures", "flagged"), [(ALL[:2], False), (ALL, True)])
+def test_a_structure_that_is_unknown_or_not_found_has_no_numbers(structures, flagged):
+    cells = row([{1: 150, 2: 100, 3: 160}, {1: 60, 2: 90}], structures)
+    assert cells["edv_ml"] == 150 and not any(column.startswith("rv_") for column in cells)
+    assert ("not_found: right ventricle" in cells["flags"]) == flagged
+
+
+def test_a_further_structure_gets_its_columns(monkeypatch):
+    wall = replace(MYOCARDIUM, name="rv_wall", title="right wall", value=7)
+    monkeypatch.setitem(STRUCTURES._entries, wall.name, wall)
+    assert further_columns() == [
+        "rv_ml",
+        "rv_edv_ml",
+        "rv_esv_ml",
+        "rv_ef_percent",
+        "rv_wall_mass_g",
+        "series",
+    ]
+    assert row([{1: 150, 7: 40}], (CAVITY, wall))["rv_wall_mass_g"] == 42
+
+
+@pytest.mark.parametrize(
+    ("curve", "notes", "flag"),
+    [
+        ([150, 120, 80, 60, 75, 100, 120, 125], (), None),  # prospective gating misses the atrial kick
+        ([150, 60], (), None),
+        ([150, 140, 120, 100, 85, 75], (), "incomplete_beat: the cavity begins at 150 ml and ends at 75 ml"),
+        ([150, 60], (Note(Concern.FRAME_ORDER, "why"),), "frames_out_of_order: why"),
+    ],
+)
+def test_only_a_whole_beat_gives_an_ejection_fraction(curve, notes, flag):
+    cells = row([{1: volume} for volume in curve], (CAVITY,), notes)
+    if flag:
+        assert (cells["edv_ml"], cells["ef_percent"], cells["flags"]) == (None, None, flag)
+    else:
+        assert cells["ef_percent"] == 60

@@ -1,9 +1,11 @@
-"""Phantom subjects written the way ACDC, M&Ms and nnU-Net lay out theirs."""
+"""Phantom subjects written the way ACDC, M&Ms, M&Ms-2 and nnU-Net lay out theirs."""
 
+import itertools
 import json
 from functools import cache
 
 import numpy as np
+import SimpleITK as sitk
 
 from fedlv.data.phantoms import Scanner, beating_heart, save_nifti
 
@@ -49,10 +51,34 @@ def write_mnms(root, entries=((1, 1, "Testing"), (2, 1, "Testing"))):
     return root
 
 
-def write_nnunet(root, numbers=(1, 2)):
+def write_mnms2(root, numbers=(1, 2)):
+    rows = ["SUBJECT_CODE,DISEASE,VENDOR,SCANNER,FIELD"]
+    for number in numbers:
+        folder = root / "dataset" / f"{number:03d}"
+        for phase, image, mask in zip(("ED", "ES"), *subject(number), strict=True):
+            for view, slices in (("SA", slice(None)), ("LA", slice(1))):
+                save(image[slices], folder / f"{number:03d}_{view}_{phase}.nii.gz")
+                save(mask[slices], folder / f"{number:03d}_{view}_{phase}_gt.nii.gz")
+        rows.append(f"{number},NOR,{('SIEMENS', 'GE MEDICAL SYSTEMS')[number % 2]},Phantom,1.5")
+    (root / "dataset_information.csv").write_text("\n".join(rows) + "\n")
+    return root
+
+
+def write_nnunet(root, numbers=(1, 2), name="lv_{number}_{phase}", labels=None):
+    """`name` may also use the scan's `index`, from 0."""
+    index = itertools.count()
     for number in numbers:
         for phase, image, mask in zip(("ED", "ES"), *subject(number), strict=True):
-            save(image, root / "imagesTr" / f"lv_{number}_{phase}_0000.nii.gz")
-            save(np.array([0, 2, 1, 3], np.uint8)[mask], root / "labelsTr" / f"lv_{number}_{phase}.nii.gz")
-    (root / "dataset.json").write_text(json.dumps({"labels": {"background": 0, "MLV": 1, "LVC": 2, "RV": 3}}))
+            case = name.format(number=number, phase=phase, index=next(index))
+            save(image, root / "imagesTr" / f"{case}_0000.nii.gz")
+            save(np.array([0, 2, 1, 3], np.uint8)[mask], root / "labelsTr" / f"{case}.nii.gz")
+    labels = {"background": 0} | (labels or {"MLV": 1, "LVC": 2, "RV": 3})
+    (root / "dataset.json").write_text(json.dumps({"labels": labels}))
+    return root
+
+
+def write_nnunet_as_nrrd(root):
+    for path in write_nnunet(root).glob("*/*.nii.gz"):
+        sitk.WriteImage(sitk.ReadImage(path), str(path).replace(".nii.gz", ".nrrd"))
+        path.unlink()
     return root

@@ -79,7 +79,11 @@ WRITERS = {
         images,
         MASKS[frame],
         {1: "a", 2: "b", 3: "c"},
-        concepts={1: codes.SCT.LeftVentricle, 2: codes.SCT.LeftVentricleMyocardium, 3: codes.SCT.RightVentricle},
+        concepts={
+            1: codes.SCT.LeftVentricle,
+            2: codes.SCT.LeftVentricleMyocardium,
+            3: codes.SCT.RightVentricle,
+        },
     ),
     "RTSTRUCT of rings": lambda images, frame: write.rtstruct(images, regions(frame)),
     "RTSTRUCT of outlines": lambda images, frame: write.rtstruct(images, outer_outlines(frame)),

@@ -14,11 +14,11 @@ from fedlv.data.scan import Scan
 from fedlv.data.site import open_site, site_folders
 from fedlv.data.splits import split_subjects
 from fedlv.errors import UserError
-from layouts import subject, write_acdc, write_mnms, write_nnunet
+from layouts import subject, write_acdc, write_mnms, write_mnms2, write_nnunet, write_nnunet_as_nrrd
 from support import ROOT
 
 
-@pytest.mark.parametrize("write", [write_acdc, write_mnms, write_nnunet])
+@pytest.mark.parametrize("write", [write_acdc, write_mnms, write_mnms2, write_nnunet, write_nnunet_as_nrrd])
 def test_each_layout_gives_the_same_scans(tmp_path, write):
     site = open_site(write(tmp_path))
     assert check_site(site) == []
@@ -49,6 +49,36 @@ def test_max_subjects_takes_the_first_by_name(tmp_path):
     assert open_site(tmp_path).subjects == ["patient001", "patient002"]
 
 
+def test_vendor_chooses_among_mnms2s_subjects(tmp_path):
+    (write_mnms2(tmp_path, (1, 2, 3)) / "site.yaml").write_text("vendor: GE")
+    assert open_site(tmp_path).subjects == ["001", "003"]
+
+
+@pytest.mark.parametrize(
+    ("cases", "name", "phases"),
+    [
+        ("P1-ED P1-ES", "P1", "ED ES"),
+        ("P1.ed P1.es", "P1", "ED ES"),
+        ("P1ED P1ES", "P1", "ED ES"),
+        ("ED_P1 ES_P1", "P1", "ED ES"),
+        ("P1_ED_sax P1_ES_sax", "P1_sax", "ED ES"),
+        ("P1_dia P1-sys", "P1", "ED ES"),
+        ("P1_end-diastole P1_EndSystolic", "P1", "ED ES"),
+        ("P1-frame01 P1_frame_12", "P1", "frame01 frame12"),
+        ("ALFRED", "ALFRED", "single"),
+    ],
+)
+def test_nnunet_cases_name_their_phase_in_the_usual_ways(tmp_path, cases, name, phases):
+    write_nnunet(tmp_path, ())
+    for folder, ending in (("imagesTr", "_0000.nii.gz"), ("labelsTr", ".nii.gz")):
+        (tmp_path / folder).mkdir()
+        for case in cases.split():
+            (tmp_path / folder / f"{case}{ending}").touch()
+    assert [(row.subject, row.phase) for row in open_site(tmp_path).rows] == [
+        (name, each) for each in phases.split()
+    ]
+
+
 def test_nnunet_label_names_are_never_guessed(tmp_path):
     description = write_nnunet(tmp_path) / "dataset.json"
     description.write_text(
@@ -60,7 +90,7 @@ def test_nnunet_label_names_are_never_guessed(tmp_path):
         open_site(tmp_path)
 
 
-@pytest.mark.parametrize("name", ["my site", "server", "a,b"])
+@pytest.mark.parametrize("name", ["my site", "server", "a,b", "simulate_job", "pool_stats"])
 def test_a_folder_name_that_nvflare_cannot_take_is_refused(tmp_path, name):
     (tmp_path / name).mkdir()
     with pytest.raises(UserError, match="Rename"):

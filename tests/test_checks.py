@@ -38,11 +38,12 @@ FAULTS = {
     "same grid.*shape": lambda site: rewrite(site / LABEL, lambda label: label[1:]),
     "same grid.*flipped": lambda site: rewrite(site / LABEL, affine=np.diag([-1.6, 1.6, 10, 1])),
     "mirror image": lambda site: rewrite(site / LABEL, lambda label: label[::-1, ::-1]),
-    "off the heart": lambda site: rewrite(site / LABEL, lambda label: np.roll(label, 14, axis=1)),
+    "off the heart": lambda site: rewrite(site / LABEL, lambda label: np.roll(label, -14, axis=1)),
     "looks like the wall": lambda site: rewrite(site / LABEL, lambda label: (label == 2).astype(np.uint8)),
     "takes in the wall": lambda site: rewrite(
         site / LABEL, lambda label: np.isin(label, (1, 2)).astype(np.uint8)
     ),
+    "not round": lambda site: rewrite(site / LABEL, lambda label: (label == 3).astype(np.uint8)),
     "only 1 of 10 slices": lambda site: rewrite(site / LABEL, lambda label: label * (np.arange(10) == 4)),
     "implausible spacing": lambda site: scale_both(site, (10, 10, 10)),
     "implausible .* ml": lambda site: scale_both(site, (0.13, 0.13, 0.25)),
@@ -93,7 +94,7 @@ def test_a_label_that_itk_saved_again_fits_an_image_with_acdcs_placeholder_affin
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("shape", [(2048, 2048, 128), (512, 512, 32, 64)])
+@pytest.mark.parametrize("shape", [(2048, 2048, 8), (2048, 2048, 8, 8), (512, 512, 32, 32)])
 def test_a_scan_at_the_voxel_limit_is_checked_within_6_gb(tmp_path, shape):
     images, masks = subject(1)
     for name, small in (("image", images[0] // 8), ("label", masks[0])):

@@ -12,7 +12,7 @@ from fedlv.data import reader
 from fedlv.data.site import open_site
 from fedlv.hospital.enrolment import enrol, with_store
 from fedlv.hospital.state import SiteState
-from fedlv.protocol.reports import Fault, SiteError
+from fedlv.protocol.faults import Fault, SiteError
 from fedlv.settings import Settings
 from labelled_dicom import write_dicom_site
 from layouts import write_acdc, write_mnms, write_nnunet
@@ -22,8 +22,7 @@ _BEGIN = """
 import sys
 from pathlib import Path
 from fedlv.data.site import open_site
-from fedlv.hospital.enrolment import enrol
-from fedlv.hospital.state import SiteState
+from fedlv.hospital.state import SiteState, enrol
 from fedlv.settings import Settings
 for folder in Path(sys.argv[1]).glob("*/site"):
     state = SiteState(folder.parent / "state")

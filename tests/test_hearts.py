@@ -22,7 +22,7 @@ def test_phases_under_unrelated_names_are_one_heart(tmp_path):
 def test_a_heart_at_two_sites_is_refused(tmp_path):
     one, other, third = (open_site(write_acdc(tmp_path / str(n), n)) for n in [(1, 2), (3, 4), (2, 5)])
     assert require_sound(one, other) == []
-    with pytest.raises(UserError, match="patient002.*at another site") as refusal:
+    with pytest.raises(UserError, match=r"patient002.*at another site") as refusal:
         require_sound(one, other, third)
     assert len(str(refusal.value).splitlines()) == 2
 

@@ -49,7 +49,7 @@ def _draw(loaded: LabelledScan, out: Path, number: int) -> Path:
     from fedlv.report.overlays import around_mask, overlay_sheet
 
     scan = loaded.scan
-    strip = around_mask(loaded.image, loaded.mask, loaded.label, loaded.spacing)
+    strip = around_mask(loaded.image, loaded.mask, loaded.label, loaded.spacing, loaded.affine)
     name = re.sub(r"[^\w-]", "_", f"{number:04d}_{scan.subject}_{scan.phase}")[:60]
     write_bytes(out / f"{name}.png", overlay_sheet(scan.subject, {scan.phase: strip}))
     return out / f"{name}.png"

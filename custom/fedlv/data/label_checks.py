@@ -9,17 +9,16 @@ from fedlv.anatomy import CAVITY, MYOCARDIUM, STRUCTURES
 from fedlv.data.labels.coverage import from_first_to_last
 from fedlv.data.labels.legend import describe
 from fedlv.data.labels.marking import IN_PLANE, around
+from fedlv.data.labels.shapes import EDGE_MM, edge_fit, encloses, roundness
 from fedlv.data.scan import LabelledScan
 
 CAVITY_RANGE_ML = (2, 1200)
 FIX_LABELS = "Set 'labels' in site.yaml, or correct the file."
-# Myocardium lines over 0.8 of a left ventricle's border, and under 0.5 of a right ventricle's.
-_MIN_ENCLOSED = 0.6
 _CLEAR_CONTRAST, _MIRROR_MARGIN = 0.45, 0.3  # sound labels of real scans all fit their own image best
 _MAX_LABEL_VALUES = 12
 _MAX_HOLLOW = 0.3  # papillary muscles leave smaller holes
-_MIN_CAVITY_FIT, _MIN_CHAMBER_FIT = 0.3, 0.1  # sound chambers scored 0.5 or more
-_EDGE_MM = 1.5
+_MIN_CAVITY_FIT, _MIN_FIT = 0.3, 0.1  # sound chambers scored 0.5 or more
+_MIN_ROUNDNESS = 0.7  # left ventricles scored 0.88 or more, and most right ventricles under 0.7
 _MIN_SLICES, _MIN_LENGTH_TO_WIDTH = 3, 0.7  # sound cavities had 5 slices and 0.91 or more
 
 
@@ -28,7 +27,7 @@ def label_problem(scan: LabelledScan) -> str | None:
     if not scan.label.any():
         where = "" if scan.scan.frame is None else f" in frame {scan.scan.frame}"
         return f"the label is empty{where}. Label this scan, correct its frame number, or remove it."
-    box = around(scan.label, margin=round(6 * _EDGE_MM / min(scan.spacing[1:])))
+    box = around(scan.label, margin=round(6 * EDGE_MM / min(scan.spacing[1:])))
     label, mask = scan.label[box], scan.mask[box]
     values = sorted({int(value) for plane in label for value in np.unique(plane)} - {0})
     if len(values) > _MAX_LABEL_VALUES:
@@ -47,7 +46,11 @@ def label_problem(scan: LabelledScan) -> str | None:
     drawn = np.isin(label, scan.legend[CAVITY.name])
     if np.count_nonzero(drawn) < (1 - _MAX_HOLLOW) * np.count_nonzero(cavity):
         return f"the cavity is a ring, so it looks like the wall. {FIX_LABELS}"
-    return _mirror_problem(scan.image, box, cavity) or _placing_problem(scan, scan.image[box], mask)
+    if problem := _mirror_problem(scan.image, box, cavity) or _placing_problem(scan, scan.image[box], label):
+        return problem
+    if roundness(cavity, scan.spacing[1:]) < _MIN_ROUNDNESS:
+        return f"the cavity is not round, so it looks like the right ventricle. {FIX_LABELS}"
+    return None
 
 
 def _too_few_slices(scan: LabelledScan, cavity: np.ndarray) -> str | None:
@@ -65,17 +68,11 @@ def _too_few_slices(scan: LabelledScan, cavity: np.ndarray) -> str | None:
     return None
 
 
-def _encloses(wall: np.ndarray, inner: np.ndarray) -> bool:
-    # Some sites contour the wall on only some slices.
-    border = ndimage.binary_dilation(inner, IN_PLANE) & ~inner & wall.any(axis=(1, 2), keepdims=True)
-    return bool(border.any() and wall[border].mean() >= _MIN_ENCLOSED)
-
-
 def _swap_problem(scan: LabelledScan, label: np.ndarray, mask: np.ndarray, values: list[int]) -> str | None:
     wall = mask == MYOCARDIUM.value
-    if _encloses(wall, mask == CAVITY.value):
+    if encloses(wall, mask == CAVITY.value):
         return None
-    nested = [pair for pair in permutations(values, 2) if _encloses(label == pair[1], label == pair[0])]
+    nested = [pair for pair in permutations(values, 2) if encloses(label == pair[1], label == pair[0])]
     named = {value for each in scan.legend.values() for value in each}
     # A cavity may lie in a wall that the site does not name, and hold papillary muscles that it does not.
     cavity_only = not wall.any() and any(inner in scan.legend[CAVITY.name] for inner, _ in nested)
@@ -113,28 +110,16 @@ def _mirror_problem(image: np.ndarray, box: tuple[slice, ...], cavity: np.ndarra
     return None
 
 
-def edge_fit(image: np.ndarray, region: np.ndarray, pixel_mm: float) -> float:
-    """1 if the image darkens straight outwards all along a region's outline, and about 0 by chance."""
-    along = total = 0.0
-    for plane, inside in zip(image, region, strict=True):
-        if inside.any():
-            grey, shape = (
-                np.array(
-                    [ndimage.gaussian_filter(each, _EDGE_MM / pixel_mm, order) for order in ((1, 0), (0, 1))]
-                )
-                for each in (plane, inside.astype(np.float32))
-            )
-            along += (grey * shape).sum(dtype=float)
-            total += (np.hypot(*grey) * np.hypot(*shape)).sum(dtype=float)
-    return along / total if total else 0.0
-
-
-def _placing_problem(scan: LabelledScan, image: np.ndarray, mask: np.ndarray) -> str | None:
-    for name in scan.labelled:
-        chamber, least = STRUCTURES[name], _MIN_CAVITY_FIT if name == CAVITY.name else _MIN_CHAMBER_FIT
-        if chamber.clean_up == "chamber" and edge_fit(image, mask == chamber.value, scan.spacing[1]) < least:
+def _placing_problem(scan: LabelledScan, image: np.ndarray, label: np.ndarray) -> str | None:
+    for chamber in (STRUCTURES[name] for name in scan.labelled if STRUCTURES[name].clean_up == "chamber"):
+        region = np.isin(label, scan.legend[chamber.name])
+        # One slice, or another chamber, is weaker evidence.
+        is_clear = chamber == CAVITY and region.any(axis=(1, 2)).sum() >= _MIN_SLICES
+        if edge_fit(image, region, scan.spacing[1]) < (_MIN_CAVITY_FIT if is_clear else _MIN_FIT):
             return (
                 f"the {chamber.title} does not outline a bright blood pool. The label is off the heart, is "
                 "another frame's or patient's, or takes in the wall. Correct it ('check --out' draws it)."
             )
     return None
+
+

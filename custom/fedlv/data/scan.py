@@ -57,6 +57,7 @@ class LabelledScan:
     ignored: np.ndarray | None = None  # voxels that are neither a structure nor background
     legend: Legend = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    affine: np.ndarray | None = None  # as an Image's
 
     @property
     def has_myocardium(self) -> bool:

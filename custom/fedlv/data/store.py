@@ -76,6 +76,7 @@ def _save(path: Path, key: str, scans: list[LabelledScan]) -> None:
                 "label": each.label,
                 "mask": each.mask,
                 "ignored": each.ignored,
+                "affine": each.affine,
             }
             for name, array in arrays.items():
                 if array is not None:
@@ -108,6 +109,7 @@ def _load(path: Path, key: str, row: Scan) -> list[LabelledScan]:
                 archive.get(f"ignored{number}"),
                 {name: tuple(values) for name, values in entry["legend"].items()},
                 tuple(entry["notes"]),
+                archive.get(f"affine{number}"),
             )
             for number, entry in enumerate(json.loads(archive[key]))
         ]

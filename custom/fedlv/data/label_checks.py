@@ -121,5 +121,3 @@ def _placing_problem(scan: LabelledScan, image: np.ndarray, label: np.ndarray) -
                 "another frame's or patient's, or takes in the wall. Correct it ('check --out' draws it)."
             )
     return None
-
-

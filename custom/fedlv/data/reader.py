@@ -98,7 +98,16 @@ class ScanReader:
             labelled = {name: slices & acquired for name, slices in labelled.items()}
         notes = (*(f"{scan.image}: {note}" for note in image.notes), *labels.notes)
         return LabelledScan(
-            scan, pixels, label, mask, image.volume.spacing, labelled, ignored, labels.legend, notes, image.affine
+            scan,
+            pixels,
+            label,
+            mask,
+            image.volume.spacing,
+            labelled,
+            ignored,
+            labels.legend,
+            notes,
+            image.affine,
         )
 
 

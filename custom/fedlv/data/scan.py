@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from fedlv.anatomy import MYOCARDIUM
 from fedlv.data.images.volume import Spacing
 from fedlv.data.labels.legend import Legend
 
@@ -58,8 +57,3 @@ class LabelledScan:
     legend: Legend = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     affine: np.ndarray | None = None  # as an Image's
-
-    @property
-    def has_myocardium(self) -> bool:
-        """Whether the wall is labelled on any slice."""
-        return MYOCARDIUM.name in self.labelled

@@ -19,7 +19,9 @@ _PHASE = (
     rf"|(frame|fr|phase){_GAP}?(?P<frame>\d+)"
 )
 # A phase is a word of its own: P-ED, P.es, P01ED, ED_P01 and P_diastole_sax, but not FRED.
-_CASE = re.compile(rf"(?P<before>.*)(?<![a-z])(?<!end{_GAP})(?:{_PHASE})(?![a-z])(?P<after>.*)", re.IGNORECASE)
+_CASE = re.compile(
+    rf"(?P<before>.*)(?<![a-z])(?<!end{_GAP})(?:{_PHASE})(?![a-z])(?P<after>.*)", re.IGNORECASE
+)
 
 
 def list_nnunet(description: Path, files: VolumeIndex, config: SiteConfig) -> Listing:

@@ -1,5 +1,7 @@
 """Each method's defining arithmetic, by hand, and each job from end to end."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -10,7 +12,7 @@ from fedlv.errors import UserError
 from fedlv.launch.bundle import job_names, job_settings
 from fedlv.learning.amplitude import amplitude_of, with_amplitude
 from fedlv.learning.cache import Batch
-from fedlv.learning.network import build_network, get_weights, weight_names
+from fedlv.learning.network import build_network, get_weights, outputs_by_class, set_weights, weight_names
 from fedlv.learning.package import Model
 from fedlv.learning.trainer import Trainer
 from fedlv.methods import METHODS, LocalTraining, method_for
@@ -118,6 +120,38 @@ def test_an_image_keeps_its_phase_and_takes_the_shared_amplitude(seed):
         np.random.default_rng(seed).integers(255, size=(64, 96), dtype=np.uint8), amplitude_of(other)
     )
     assert (wider.mean(), wider.std()) == pytest.approx((other.mean(), other.std()), rel=0.25)
+
+
+class Drift(Trainer):
+    """Each pass adds 1 to every parameter, and notes how it was asked to train."""
+
+    def train_epoch(self, slices, rule, *, share, **which):
+        self.share = share
+        self.move([torch.ones_like(each) for each in self.parameters], 1)
+        return 0.0
+
+
+@pytest.mark.parametrize("network", ["packed-dynunet", "unet"])
+def test_own_contours_keeps_a_sites_outputs_and_adds_momentum_to_its_change(network):
+    settings = Settings(network=network, channels=(8, 8, 8), fine_tune_epochs=0)
+    method, trainer = method_for(settings), Drift(settings, torch.device("cpu"))
+    slices = SimpleNamespace(structures=settings.structures, labelled=np.array([[True, False, False]]))
+    local = LocalTraining("a", trainer, slices, {})
+    zeros = {name: np.zeros_like(values) for name, values in get_weights(trainer.network).items()}
+
+    def biases():
+        return outputs_by_class(trainer.network, 4)["bias"][:, 0].tolist()
+
+    for number, sent in enumerate([[1.6] * 4, [1.96, 3.56, 1.96, 1.96]], 1):
+        set_weights(trainer.network, zeros)
+        method.train(local, number)
+        # The cavity's output begins round 2 at 1, so it changes by 2: 2 + 0.6 * (2 + 0.6 * 1).
+        assert biases() == pytest.approx(sent)
+    assert trainer.share == 0.5
+    assert not any(each.any() for name, each in get_weights(trainer.network).items() if "running" in name)
+    set_weights(trainer.network, zeros)
+    method.personalize(local)
+    assert biases() == [0, 2, 0, 0]
 
 
 def test_each_method_keeps_the_layers_that_its_paper_names():

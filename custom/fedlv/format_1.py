@@ -26,7 +26,12 @@ _DEFAULTS = {
     "test_time_flips": True,
 }
 # What every study then did, and is now a setting.
-_IMPLIED = {"structures": ["lv", "myocardium"], "crop_margin": 0, "network": "packed-dynunet"}
+_IMPLIED = {
+    "aggregation": "plain",
+    "structures": ["lv", "myocardium"],
+    "crop_margin": 0,
+    "network": "packed-dynunet",
+}
 _METHOD_OF_LOCAL_LAYERS = {"batch_norm": "fedbn", "top": "fedper", "all": "alone"}
 _LARGE_OUTPUT_RATE = 1e-4
 

@@ -43,14 +43,26 @@ class Settings(Record):
         120, ge=5, le=86_400, description="Seconds without a sign of life before a site counts as dead."
     )
 
+    aggregation: Literal["masked", "plain"] = Field(
+        "masked",
+        description="`masked`: the server learns only the sum of the sites' updates. `plain`: it sees each.",
+    )
+
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the first weights, batch order and augmentation.")
     split_seed: int = Field(0, ge=0, lt=2**32, description="Seeds each site's split into subsets.")
-    rounds: int = Field(60, ge=1, le=10_000, description="Rounds; each is one pass over every site's data.")
+    start_from: str | None = Field(
+        None,
+        pattern="^[0-9a-f]{64}$",
+        description="The checksum of the model that the study starts from. `--start-from` sets it.",
+    )
+    rounds: int = Field(
+        110, ge=1, le=10_000, description="Rounds; each is at most one pass over every site's data."
+    )
     patience: int | None = Field(
         None, ge=1, description="Stop after this many rounds with no better validation Dice."
     )
 
-    method: Name = Field("fedavg", description="The training method, by [name](#methods).")
+    method: Name = Field("own-contours", description="The training method, by [name](#methods).")
     proximal_mu: float = Field(
         0, ge=0, description="FedProx's pull towards the global weights, under any method."
     )
@@ -68,19 +80,19 @@ class Settings(Record):
     )
     crop_size: int = Field(96, ge=32, le=256, multiple_of=16, description="Side of the crop, in pixels.")
     crop_margin: int = Field(
-        16, ge=0, le=64, multiple_of=8, description="Pixels on each side of the crop that are segmented too."
+        16, ge=0, le=64, multiple_of=8, description="How far past the crop, in pixels, a view may widen."
     )
     spacing_mm: float | None = Field(
-        1.6, ge=0.5, le=4, description="Pixel size of the crop. `none`: each scan's own pixels."
+        1.4, ge=0.5, le=4, description="Pixel size of the crop. `none`: each scan's own pixels."
     )
     network: Name = Field("packed-dynunet", description="`packed-dynunet`, or MONAI's residual `unet`.")
     output_init: Literal["small", "large"] = Field(
         "small", description="The output layer's first weights. A `learning_rate` near 1e-4 needs `large`."
     )
     channels: tuple[Width, ...] = Field(
-        (16, 32, 64, 128), min_length=3, max_length=5, description="Width of each level of the network."
+        (32, 48, 64, 96), min_length=3, max_length=5, description="Width of each level of the network."
     )
-    batch_size: int = Field(8, ge=2, le=256, description="Slices in a batch.")
+    batch_size: int = Field(12, ge=2, le=256, description="Slices in a batch.")
     optimiser: Literal["muon", "adam"] = Field(
         "muon", description="`muon` for the hidden convolutions and Adam for the rest, or `adam` for all."
     )
@@ -92,7 +104,9 @@ class Settings(Record):
         "decay", description="The learning rate warms up and then follows a `decay`, or is `constant`."
     )
     augment: bool = Field(True, description="Rotate, flip, zoom and vary the contrast of training slices.")
-    test_time_flips: bool = Field(True, description="Average each prediction over mirrored views.")
+    test_time_flips: bool = Field(
+        True, description="Average each prediction over four mirrored views, near and far."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -111,7 +125,7 @@ class Settings(Record):
     def _in_name_order(cls, sites: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(sorted(set(sites)))
 
-    @field_validator("quorum", "patience", "spacing_mm", mode="before")
+    @field_validator("quorum", "start_from", "patience", "spacing_mm", mode="before")
     @classmethod
     def _read_none(cls, value: Any) -> Any:
         return None if str(value).lower() in ("none", "null") else value

@@ -15,11 +15,16 @@ FAR_GAIN = 0.9  # a crop with no blood pool is scaled up until something else is
 SHADING = 0.2
 
 
-def random_views(windows: torch.Tensor, rng: np.random.Generator, *, augment: bool) -> torch.Tensor:
-    """Cut (batch, planes, n, n) from windows (batch, planes, 2n, 2n). The first plane is the image."""
+def random_views(
+    windows: torch.Tensor, rng: np.random.Generator, *, augment: bool, margin: int = 0
+) -> torch.Tensor:
+    """Cut (batch, planes, n, n) from windows (batch, planes, 2n, 2n). The first plane is the image.
+
+    With a `margin`, inference moves its views off the cavity to hold the whole heart, so crops shift further.
+    """
     count, size = len(windows), windows.shape[-1] // CONTEXT
     far = rng.random(count) < FAR_SHARE
-    placements = _like(windows, _placements(far, size, rng, augment))
+    placements = _like(windows, _placements(far, size, rng, augment, NEAR + margin / size))
     grid = (placements @ _pixel_centres(size, windows.device)).view(count, 2, size, size).permute(0, 2, 3, 1)
     views = functional.grid_sample(windows, grid, align_corners=False)
     if augment:
@@ -55,12 +60,14 @@ def _pixel_centres(size: int, device: torch.device) -> torch.Tensor:
     return torch.stack([columns, rows, torch.ones_like(rows)]).view(3, -1)
 
 
-def _placements(far: np.ndarray, size: int, rng: np.random.Generator, augment: bool) -> np.ndarray:
+def _placements(
+    far: np.ndarray, size: int, rng: np.random.Generator, augment: bool, near: float
+) -> np.ndarray:
     """Affine maps (count, 2, 3) from a crop into its window, both spanning -1 to 1."""
     count = len(far)
     heading = rng.uniform(0, 2 * np.pi, count)
     away = rng.uniform(0.5, 1.7, (count, 1)) * np.stack([np.cos(heading), np.sin(heading)], axis=1)
-    shift = np.where(far[:, None], away, rng.uniform(-NEAR, NEAR, (count, 2)) * augment)
+    shift = np.where(far[:, None], away, rng.uniform(-near, near, (count, 2)) * augment)
     linear = np.tile(np.eye(2), (count, 1, 1))
     if augment:
         angle = rng.uniform(0, 2 * np.pi, count)

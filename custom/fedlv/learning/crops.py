@@ -1,6 +1,8 @@
 """From a scan's own grid to the network's crop and back, and the grey levels of a crop."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import numpy as np
@@ -95,6 +97,29 @@ class Window:
         )
         return _resample(rows, values, columns)
 
+    def reach(self) -> Box:
+        """The image's rows and columns that `sample` reads and `restore` fills."""
+        rows, columns = (
+            slice(
+                max(valid.start, math.floor(self.origin[axis] - self.step[axis])),
+                min(valid.stop, math.ceil(self.origin[axis] + self.step[axis] * self.shape[axis]) + 1),
+            )
+            for axis, valid in enumerate(self.content)
+        )
+        return rows, columns
+
+    def within(self, box: Box) -> "Window":
+        """The same window, over the part of the image that `box` cuts out of its content."""
+        origin = (self.origin[0] - box[0].start, self.origin[1] - box[1].start)
+        rows, columns = (slice(0, part.stop - part.start) for part in box)
+        return replace(self, origin=origin, content=(rows, columns))
+
+    def around(self, point: Point, scale: float = 1) -> "Window":
+        """The window centred on one of its own points, with pixels `scale` times as large."""
+        centre, step = self.to_image(point), (self.step[0] * scale, self.step[1] * scale)
+        row, column = (centre[axis] - step[axis] * (self.shape[axis] - 1) / 2 for axis in (0, 1))
+        return replace(self, origin=(row, column), step=step)
+
     def to_image(self, point: Point) -> Point:
         """A point of the window, in the image's pixels."""
         return self.origin[0] + point[0] * self.step[0], self.origin[1] + point[1] * self.step[1]
@@ -147,18 +172,31 @@ class Preprocessing(Record):
 
     def levels(self, image: np.ndarray, window: Window) -> np.ndarray:
         """Grey levels, uint8 (slices, *window.shape). The central crop sets the scale; padding is black."""
-        sampled = window.sample(image)
-        inside = (..., *window.inside())
-        crop = (..., *window.inside(margin=(window.shape[0] - self.crop_size) // 2))
-        levels = np.zeros(sampled.shape, np.uint8)
-        levels[inside] = to_levels(sampled[inside], *intensity_range(sampled[crop]))
+        return self.grey_scale(image, window)(window)
+
+    def grey_scale(self, image: np.ndarray, crop: Window) -> Callable[[Window], np.ndarray]:
+        """A function that gives the `levels` of any window, on the scale that the centre of `crop` sets."""
+        sampled = crop.sample(image)
+        central = sampled[(..., *crop.inside(margin=(crop.shape[0] - self.crop_size) // 2))]
+        low, high = intensity_range(central)
+        table = None
         if self.rule != "percentile":
-            source = (
-                histogram_of(levels[crop]) if self.rule == "match_scan" else np.array(self.site_histogram)
+            own = self.rule == "match_scan"
+            source = histogram_of(to_levels(central, low, high)) if own else np.array(self.site_histogram)
+            table = matching_map(source, np.array(self.histogram))
+
+        def levels_in(window: Window) -> np.ndarray:
+            inside = (..., *window.inside())
+            levels = np.zeros((len(image), *window.shape), np.uint8)
+            levels[inside] = to_levels(
+                (sampled if window is crop else window.sample(image))[inside], low, high
             )
-            levels[inside] = matching_map(source, np.array(self.histogram))[levels[inside]]
-            levels[np.ptp(image, axis=(1, 2)) == 0] = 0
-        return self.harmonised(levels)
+            if table is not None:
+                levels[inside] = table[levels[inside]]
+                levels[np.ptp(image, axis=(1, 2)) == 0] = 0
+            return self.harmonised(levels)
+
+        return levels_in
 
     def harmonised(self, levels: np.ndarray) -> np.ndarray:
         """`levels` with the shared Fourier amplitude, if there is one."""

@@ -41,6 +41,14 @@ def output_layer(network: nn.Module) -> nn.Conv2d | nn.ConvTranspose2d:
     return [layer for layer in network.modules() if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d)][-1]
 
 
+def outputs_by_class(network: nn.Module, classes: int) -> dict[str, torch.Tensor]:
+    """Views of the output layer's weight and bias, with the class as their first axis."""
+    layer = output_layer(network)
+    weight = layer.weight.transpose(0, 1) if layer.transposed else layer.weight
+    tensors = {"weight": weight} | ({} if layer.bias is None else {"bias": layer.bias})
+    return {name: tensor.detach().unflatten(0, (classes, -1)) for name, tensor in tensors.items()}
+
+
 def logits_of(network: nn.Module, images: torch.Tensor) -> torch.Tensor:
     """From (batch, 1, rows, columns) in [0, 1] to float32 (batch, 1 + structures, rows, columns)."""
     with mixed_precision(images.device):

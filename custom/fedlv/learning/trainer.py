@@ -21,9 +21,16 @@ LocalRule = Callable[[Batch, float], torch.Tensor]
 _WARM_UP_SHARE = 0.03
 
 
-def batches_of(slices: int, batch_size: int, rng: np.random.Generator) -> list[np.ndarray]:
+def steps_in(slices: int, batch_size: int, share: float = 1) -> int:
+    """The number of batches in a `share` of one pass."""
+    return math.ceil(math.ceil(share * slices) / batch_size)
+
+
+def batches_of(slices: int, batch_size: int, rng: np.random.Generator, share: float = 1) -> list[np.ndarray]:
     """Shuffled and nearly equal, so that no small last batch skews the batch-norm statistics."""
-    return np.array_split(rng.permutation(slices), math.ceil(slices / batch_size))
+    return np.array_split(
+        rng.permutation(slices)[: math.ceil(share * slices)], steps_in(slices, batch_size, share)
+    )
 
 
 class Trainer:
@@ -74,20 +81,29 @@ class Trainer:
         for parameter, values in zip(self.parameters, start, strict=True):
             parameter.data.copy_(values)
 
-    def batches(self, slices: SliceCache, *, epoch: int, stream: str) -> Iterator[Batch]:
+    def batches(self, slices: SliceCache, *, epoch: int, stream: str, share: float = 1) -> Iterator[Batch]:
         """One pass. The seed, `stream` and `epoch` fix all randomness, so a resumed run repeats exactly."""
         rng = np.random.default_rng([self.settings.seed, zlib.crc32(stream.encode()), epoch])
-        for rows in batches_of(len(slices), self.settings.batch_size, rng):
+        for rows in batches_of(len(slices), self.settings.batch_size, rng, share):
             self.on_batch()
-            yield slices.batch(rows, random_views(slices.load(rows), rng, augment=self.settings.augment))
+            windows, margin = slices.load(rows), self.settings.crop_margin
+            yield slices.batch(rows, random_views(windows, rng, augment=self.settings.augment, margin=margin))
 
     def train_epoch(
-        self, slices: SliceCache, rule: LocalRule, *, epoch: int, epochs: int, peak_rate: float, stream: str
+        self,
+        slices: SliceCache,
+        rule: LocalRule,
+        *,
+        epoch: int,
+        epochs: int,
+        peak_rate: float,
+        stream: str,
+        share: float = 1,
     ) -> float:
-        """Make pass `epoch` (from 0) of `epochs`, and return its mean loss."""
+        """Make pass `epoch` (from 0) of `epochs`, or a `share` of it, and return its mean loss."""
         # Not a list: small tensors that outlive their step fragment the heap, more with each batch.
-        losses = self.parameters[0].new_empty(math.ceil(len(slices) / self.settings.batch_size))
-        for number, batch in enumerate(self.batches(slices, epoch=epoch, stream=stream)):
+        losses = self.parameters[0].new_empty(steps_in(len(slices), self.settings.batch_size, share))
+        for number, batch in enumerate(self.batches(slices, epoch=epoch, stream=stream, share=share)):
             rate = peak_rate * self._rate_factor((epoch + (number + 0.5) / len(losses)) / epochs)
             losses[number] = rule(batch, rate)
             self.optimiser.step(rate)

@@ -16,6 +16,7 @@ from fedlv.methods.fedprox import FedProx
 from fedlv.methods.harmofl import HarmoFL
 from fedlv.methods.incremental import Incremental
 from fedlv.methods.last_layer import LastLayer
+from fedlv.methods.own_contours import OwnContours
 from fedlv.methods.per_fedavg import PerFedAvg
 from fedlv.registry import Registry
 from fedlv.settings import Settings
@@ -25,6 +26,7 @@ __all__ = ["METHODS", "FedAvg", "LocalTraining", "method_for"]
 METHODS: Registry[type[FedAvg]] = Registry(
     "method",
     [
+        ("own-contours", OwnContours),
         ("fedavg", FedAvg),
         ("alone", Alone),
         ("centralised", Centralised),

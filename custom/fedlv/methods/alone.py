@@ -12,6 +12,7 @@ class Alone(FedAvg):
     """Each site trains by itself, and sends no weights."""
 
     has_global_model = False
+    sends_weights = False
 
     def local_layers(self, network: "nn.Module") -> "list[nn.Module]":
         """All of them."""

@@ -33,6 +33,7 @@ class FedAvg:
 
     simultaneous = True  # the sites train at the same time, and validate the weights as they receive them
     has_global_model = True  # false if `local_layers` names any
+    sends_weights = True  # false if `local_layers` names all
     pools_scans = False  # one site trains on every site's slices, which only a simulation allows
     keeps_last_round = False  # otherwise the round that validates best is kept
     shares_amplitude = False  # images take the sites' mean Fourier amplitude
@@ -52,6 +53,18 @@ class FedAvg:
         """A site's passes in round `number`, by their place (from 0) in the learning-rate schedule."""
         return [number - 1]
 
+    def share_of_a_pass(self, slices: "SliceCache") -> float:
+        """How much of its training slices a site draws in each of a round's `epochs`."""
+        return 1.0
+
+    def weight(self, slices: int) -> int:
+        """The weight in the mean of a site with this many training slices."""
+        return slices
+
+    def validates(self, number: int) -> bool:
+        """Whether the weights that round `number` ends with are scored. The last round's always are."""
+        return True
+
     def local_layers(self, network: "nn.Module") -> "list[nn.Module]":
         """The layers that never leave the site."""
         return []
@@ -63,8 +76,9 @@ class FedAvg:
 
     def train(self, local: LocalTraining, number: int) -> float:
         """A site's part of round `number`. Returns the last pass's mean loss."""
-        settings = self.settings
-        return self._passes(local, self.epochs(number), settings.rounds, settings.learning_rate, local.site)
+        rounds, rate = self.settings.rounds, self.settings.learning_rate
+        share = self.share_of_a_pass(local.slices)
+        return self._passes(local, self.epochs(number), rounds, rate, local.site, share)
 
     def personalize(self, local: LocalTraining) -> None:
         """Turn the trainer's network, which holds the study's result, into the site's own model."""
@@ -80,11 +94,17 @@ class FedAvg:
             )
 
     def _passes(
-        self, local: LocalTraining, epochs: Sequence[int], total: int, rate: float, stream: str
+        self,
+        local: LocalTraining,
+        epochs: Sequence[int],
+        total: int,
+        rate: float,
+        stream: str,
+        share: float = 1,
     ) -> float:
         for epoch in epochs:
             with self.local_rule(local) as rule:
                 loss = local.trainer.train_epoch(
-                    local.slices, rule, epoch=epoch, epochs=total, peak_rate=rate, stream=stream
+                    local.slices, rule, epoch=epoch, epochs=total, peak_rate=rate, stream=stream, share=share
                 )
         return loss

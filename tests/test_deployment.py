@@ -150,7 +150,8 @@ def test_a_job_waits_for_its_sites_and_no_name_reaches_the_server(host, tmp_path
 def test_centralised_training_is_refused(host):
     job_id = submit(host.parties, staged(host.parties, "pooled", "centralised", sites="site-1"))
     assert ending(host.parties, job_id) == "FINISHED:EXECUTION_EXCEPTION"
-    assert "simulation only" in Progress.read(host.states["server"] / "pooled/server/progress.json").reason
+    with host.console.api() as session:
+        assert "simulation only" in session.get_job_logs(job_id)["logs"]["server"]
     assert not (host.states["site-1"] / "pooled").exists()
 
 

@@ -79,7 +79,7 @@ def test_kills_change_no_weight(federation, unbroken, tmp_path, command, kills):
     arguments = [federation, "--out", out, *sets(TINY)]
     for phase, victim in kills:
         kill_during(phase, command, victim, arguments, out)
-    fedlv(command, *arguments)
+    assert "Device at site-1, site-2: " in fedlv(command, *arguments)
     results = load_json(out / "results.json")
     assert results["resumed_from_round"] >= 2
     assert weights_of(out) == weights_of(unbroken)

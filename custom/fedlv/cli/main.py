@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from fedlv import __version__
-from fedlv.errors import UserError
+from fedlv.errors import UserError, is_out_of_memory
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
@@ -220,9 +220,11 @@ def main() -> None:
         app()
     except UserError as error:
         sys.exit(f"Error: {error}")
-    except MemoryError:
-        sys.exit("Error: out of memory. Close other programs, or use a machine with more memory.")
-    except OSError as error:
+    except (MemoryError, OSError, RuntimeError) as error:
+        if is_out_of_memory(error):
+            sys.exit("Error: out of memory. Close other programs, or use a machine with more memory.")
+        if not isinstance(error, OSError):
+            raise
         sys.exit(
             f"Error: {error.filename or 'cannot write'}: {error.strerror}. "
             "Check the path, its permissions and the free space."

@@ -2,6 +2,8 @@
 
 import shlex
 import shutil
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +12,12 @@ from fedlv.cli.display import live_progress, show_scores
 from fedlv.data.phantoms import Scanner, beating_heart, save_nifti, write_federation
 from fedlv.errors import UserError
 from fedlv.files import claim_folder, read_json
+from fedlv.hospital.state import SiteState
 from fedlv.launch.bundle import job_settings
-from fedlv.launch.deployment import Deployment
-from fedlv.launch.simulation import open_federation, simulate
+from fedlv.launch.simulation import open_federation, simulate, site_state
 from fedlv.report.pages import write_reports
 from fedlv.settings import parse_assignments
+from fedlv.study.progress import Progress
 
 _DEMO_SETTINGS = ["rounds=20", "fine_tune_epochs=2"]
 _DEMO_FRAMES = 16
@@ -26,7 +29,8 @@ def run_job(sites: Path, out: Path, job: str, assignments: list[str]) -> None:
     print(f"Checking the data in {sites}", flush=True)
     opened, settings = open_federation(sites, settings, out=out)
     with live_progress() as watch:
-        simulate(opened, job, settings, out, watch)
+        states = {name: site_state(out, name) for name in opened}
+        simulate(opened, job, settings, out, _naming_devices(watch, states))
     _conclude(out)
 
 
@@ -57,6 +61,8 @@ def run_poc(
     sites: Path, out: Path, job: str, assignments: list[str], *, with_code: bool, stay_up: bool
 ) -> None:
     """Run or resume a job in a deployment on this machine, and show its scores."""
+    from fedlv.launch.deployment import Deployment
+
     settings = job_settings(job, parse_assignments(assignments))
     print("Provisioning and starting the deployment", flush=True)
     with Deployment.started(sites, job, settings, out, with_code=with_code) as deployment:
@@ -65,8 +71,28 @@ def run_poc(
             deployment.wait_until_stopped()
             return
         with live_progress() as watch:
-            deployment.run_job(watch)
+            deployment.run_job(_naming_devices(watch, deployment.sites))
     _conclude(out)
+
+
+def _naming_devices(
+    watch: Callable[[Progress], None], sites: Mapping[str, SiteState]
+) -> Callable[[Progress], None]:
+    """Also say, once every site has joined, which device each took."""
+    named = False
+
+    def watching(progress: Progress) -> None:
+        nonlocal named
+        if not named and progress.phase not in ("starting", "histogram"):
+            named, by_device = True, defaultdict(list)
+            for name, state in sites.items():
+                if state.device.exists():
+                    by_device[state.device.read_text().strip()].append(name)
+            for device, names in by_device.items():
+                print(f"Device at {', '.join(names)}: {device}", flush=True)
+        watch(progress)
+
+    return watching
 
 
 def _conclude(out: Path) -> None:

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from fedlv.files import claim_folder, exclusive
+from fedlv.files import claim_folder, exclusive, write_bytes
 from fedlv.hospital.folders import JOB_STORE, SERVER, require_apart
 from fedlv.hospital.state import SiteState
 from fedlv.launch.bundle import stage_job
@@ -18,10 +18,10 @@ from fedlv.launch.console import ServerSilent
 from fedlv.launch.cores import run_environment
 from fedlv.launch.kit import Kit
 from fedlv.launch.parties import Parties
-from fedlv.launch.simulation import choose_sites
+from fedlv.launch.simulation import choose_sites, resumed_settings
 from fedlv.settings import Settings
 from fedlv.study.progress import POLL_SECONDS, Progress, StudyFailed
-from fedlv.study.record import Study, StudyFolder
+from fedlv.study.record import StudyFolder
 
 _JOB_FOLDER = "fedlv-job"
 _SCHEDULING_SECONDS = 180
@@ -43,7 +43,7 @@ class Deployment:
         self._logs = self._out.server / "workspace"
         # A folder holds one study, whatever its name.
         for checkpoint in self._state.glob("server/*/server/checkpoint.safetensors"):
-            Study.resume(StudyFolder(checkpoint.parent.parent), settings)
+            settings = resumed_settings(StudyFolder(checkpoint.parent.parent), settings)
         self._settings = settings
         self.sites = {
             name: SiteState(self._state / "sites" / name / settings.study) for name in settings.sites
@@ -147,10 +147,11 @@ class Deployment:
         failed = re.search(rf"Failing job {job_id} due to reported failure from ([\w-]+)", log)
         return f"The job's process at {failed[1]} died." if failed else None
 
-    def _publish(self, finished: StudyFolder) -> None:
-        if finished.global_model.exists():
-            shutil.copytree(finished.global_model, self._out.global_model, dirs_exist_ok=True)
-        shutil.copyfile(finished.results, self._out.results)
+    def _publish(self, study: StudyFolder, part: Path | None = None) -> None:
+        """Copy the server's named outputs, or those in `part`, and nothing that lies beside them."""
+        for output in study.outputs:
+            if output.is_relative_to(part or study.root):
+                write_bytes(self._out.root / output.relative_to(study.root), output.read_bytes())
 
     def _keep_job_logs(self) -> None:
         """When a job ends, NVFlare packs its logs away, and only a download gives them back."""
@@ -163,7 +164,8 @@ class Deployment:
 
     def _collect(self) -> None:
         """The server's records, also after a failure, and each local site's output and NVFlare logs."""
-        copies = {self._study.server: self._out.server, self._parties.kits[SERVER]: self._logs}
+        self._publish(self._study, self._study.server)
+        copies = {self._parties.kits[SERVER]: self._logs}
         for name, site in self.sites.items():
             copies[site.root] = self._out.root / "sites" / name
             copies[self._parties.kits[name]] = self._out.root / "poc" / "kits" / name

@@ -14,7 +14,7 @@ from fedlv.data.site import Site, open_site, site_folders
 from fedlv.data.splits import split_subjects
 from fedlv.errors import UserError
 from fedlv.federation.places import OUT_VARIABLE, SITES_VARIABLE
-from fedlv.files import claim_folder, exclusive
+from fedlv.files import claim_folder, exclusive, read_json
 from fedlv.hospital.enrolment import enrol, require_enough_subjects, with_store
 from fedlv.hospital.state import SiteState
 from fedlv.launch.bundle import stage_job
@@ -29,11 +29,11 @@ _SPAWN_SECONDS = 30  # it starts all clients at once, so one that is missing by 
 
 
 def open_federation(
-    folder: Path, settings: Settings, *, out: Path | None = None, on_note: Callable[[str], None] = print
+    folder: Path, settings: Settings, *, out: Path | None = None
 ) -> tuple[dict[str, Site], Settings]:
     """The sites in `folder` that `settings` asks for, with every problem in their data reported now.
 
-    Scans decoded for that check are kept in `out`, the run's folder. `on_note` hears of input left out.
+    Scans decoded for that check are kept in `out`, the run's folder. Input left out is printed.
     """
     folders, settings = choose_sites(folder, settings)
     sites = {name: open_site(path) for name, path in folders.items()}
@@ -44,7 +44,7 @@ def open_federation(
             claim_folder(out, "run", outside=data_folders(sites))
             sites = {name: with_store(site, site_state(out, name)) for name, site in sites.items()}
         for note in require_sound(*sites.values()):
-            on_note(note)
+            print(note, flush=True)
         for site in sites.values():
             require_enough_subjects(site, split_subjects(site.rows, settings.split_seed))
         if_refused.pop_all()
@@ -80,7 +80,8 @@ def simulate(
     claim_folder(out, "run", outside=data_folders(sites))
     folder = StudyFolder(out.resolve())
     with exclusive(out) as lock:
-        settings = Study.resume(folder, settings).settings
+        settings = resumed_settings(folder, settings)
+        _require_sites_records(folder)
         for name, site in sites.items():
             enrol(site, site_state(out, name), settings, checked=True)
         if folder.results.exists():
@@ -101,6 +102,25 @@ def simulate(
             finally:
                 simulator.stop()
                 _keep_server_log(workspace / "server" / "log.txt", folder.server / "log.txt")
+
+
+def resumed_settings(folder: StudyFolder, settings: Settings) -> Settings:
+    """The settings with which the study in `folder` goes on, saying so if they hold older defaults."""
+    own = Study.resume(folder, settings).settings
+    if kept := settings.differences(own.identity()):
+        print(f"This study keeps the defaults that it began with: {'; '.join(kept)}.", flush=True)
+    return own
+
+
+def _require_sites_records(folder: StudyFolder) -> None:
+    """Only a site's own record can show that its data are still those of a finished study."""
+    for name in read_json(folder.results)["sites"] if folder.results.exists() else []:
+        state = site_state(folder.root, name)
+        if not (state.enrolment.exists() and state.histograms.exists()):
+            raise UserError(
+                f"This study is finished, but {state.root} has lost its records, so the results may not "
+                "describe today's data. Restore that folder, or start a new study with another --out."
+            )
 
 
 def _follow(

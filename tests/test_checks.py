@@ -109,6 +109,12 @@ def test_a_scan_at_the_voxel_limit_is_checked_within_6_gb(tmp_path, shape):
     assert "1 problem found" in output
 
 
+def test_a_name_cannot_stand_for_a_value_in_a_nifti_mask(site):
+    (site / "site.yaml").write_text("labels: {lv: one}")
+    (problem,) = check_site(open_site(site))
+    assert "Give a whole number" in problem
+
+
 def test_naming_the_wall_as_the_only_label_is_caught(site):
     (site / "site.yaml").write_text("labels: {lv: 2}")
     assert all("suggest lv 1" in problem for problem in check_site(open_site(site)) or [""])

@@ -225,6 +225,14 @@ def test_fedlvs_own_segs_and_masks_read_back(patient, export):
     assert_reads_both_phases(patient)
 
 
+def test_a_phase_that_was_exported_alone(patient):
+    (images,) = write.cine(Volume(VOLUME.voxels[[ES]], VOLUME.spacing))
+    write.seg(images, MASKS[ES]).save_as(write.save([images], patient) / "seg")
+    (scan,), notes = read(patient)
+    assert (scan.scan.phase, notes) == ("single", "")
+    assert np.array_equal(scan.mask, MASKS[ES])
+
+
 def test_a_label_that_names_no_image_needs_its_frame(patient, files):
     write.anonymised(write.seg(files[ES], MASKS[ES])).save_as(patient / "seg")
     assert "'frame' column" in problem(patient)

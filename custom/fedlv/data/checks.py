@@ -141,6 +141,15 @@ def _listing_problems(site: Site) -> list[str]:
         for (subject, phase), count in Counter((scan.subject, scan.phase) for scan in site.scans).items()
         if count > 1 and phase
     ]
+    names = [
+        each for values in (site.config.labels or {}).values() for each in values if isinstance(each, str)
+    ]
+    unnamed = all(volume_stem(row.label) and "nrrd" not in row.label.suffix.lower() for row in site.rows)
+    if names and unnamed and site.layout != "nnU-Net":
+        problems.append(
+            f"{site.folder}: site.yaml gives the label '{names[0]}', but these masks have values and no names. "
+            "Give a whole number."
+        )
     try:
         split_subjects(site.rows, seed=0)
     except UserError as error:

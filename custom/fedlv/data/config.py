@@ -13,10 +13,12 @@ KIT_FILE = "fedlv.yaml"
 
 
 class Limits(Record):
-    """Counted in subjects. A hospital can raise them; nothing can lower them."""
+    """The least that may stand behind what a site sends. A hospital can raise any, and lower the steps."""
 
     min_training_subjects: int = Field(5, ge=5)
     min_scored_subjects: int = Field(3, ge=3)
+    min_steps_in_update: int = Field(3, ge=1)  # optimiser steps behind each update that leaves
+    min_sites_in_sum: int = Field(1, ge=1)  # from 2 on, a study that does not mask is refused
 
     def stricter(self, other: "Limits") -> "Limits":
         """The higher of each pair of limits."""

@@ -20,6 +20,8 @@ _SYSTOLE_END = 0.4  # of the heartbeat
 
 @dataclass(frozen=True)
 class Scanner:
+    """How a site's images look: `gamma` bends the grey levels, and `noise` is a share of `full_scale`."""
+
     spacing: Spacing = (10.0, 1.6, 1.6)
     gamma: float = 1.0
     noise: float = 0.02

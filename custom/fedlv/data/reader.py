@@ -96,7 +96,9 @@ class ScanReader:
         if image.sources:  # the pixels in a gap are made up
             acquired = np.array([cine[frame] is not None for cine in image.sources])
             labelled = {name: slices & acquired for name, slices in labelled.items()}
-        notes = (*(f"{scan.image}: {note}" for note in image.notes), *labels.notes)
+        # A site may export ED and ES alone, and need not hear that they are no whole beat.
+        left_out = [note for note in image.notes if not note.spoils_the_beat or len(voxels) > 2]
+        notes = (*(f"{scan.image}: {note}" for note in left_out), *labels.notes)
         return LabelledScan(
             scan,
             pixels,

@@ -21,6 +21,7 @@ _MAX_ROWS_ABOVE_HEADER = 50
 
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
+    """A UTF-8 file of at most `limit` bytes."""
     if path.stat().st_size > limit:
         raise UserError(f"{path}: larger than the limit of {limit:,} bytes. Is it the right file?")
     try:
@@ -49,14 +50,15 @@ def unique_keys(pairs: Iterable[tuple[Any, Any]], path: Path) -> dict[str, Any]:
 
 
 def whole_number(value: object, what: str) -> int:
-    """Read 3, 03, 3.0 or 3,0, which is what spreadsheets make of 3."""
-    match = re.fullmatch(r"(\d{1,9})([.,]0*)?", str(value).strip())
-    if not match:
+    """Read 3, 03, 3.0, 3,0 or 3.00E+00, which is what spreadsheets make of 3."""
+    text = str(value).strip().replace(",", ".")
+    if not (re.fullmatch(r"\d{1,9}(\.\d*)?([eE]\+?0?\d)?", text) and float(text).is_integer()):
         raise UserError(f"{what} must be a whole number, not '{value}'.")
-    return int(match[1])
+    return int(float(text))
 
 
 def read_json_object(path: Path) -> dict[str, Any]:
+    """A JSON object, with plain keys throughout."""
     try:
         value = json.loads(read_text(path), object_pairs_hook=lambda pairs: unique_keys(pairs, path))
     except (json.JSONDecodeError, RecursionError) as error:
@@ -77,6 +79,7 @@ class _TextLoader(yaml.BaseLoader):
 
 
 def read_yaml(path: Path) -> Any:
+    """A YAML file, with every scalar left as text."""
     try:
         return yaml.load(read_text(path, MAX_YAML_BYTES).expandtabs(2), _TextLoader) or {}
     except (yaml.YAMLError, RecursionError) as error:

@@ -10,6 +10,8 @@ from pydicom.filereader import read_partial
 
 from fedlv.data.folder import is_clutter, volume_stem, walk_files
 from fedlv.data.images import Image, read_image
+from fedlv.data.images.dicom_files import check_inflated_size, is_dicom
+from fedlv.data.images.mixed_axes import check_axes
 from fedlv.data.labels.contour_text import CONTOUR_NAME, text_regions
 from fedlv.data.labels.cvi42 import cvi42_regions
 from fedlv.data.labels.dicom_seg import seg_regions
@@ -32,9 +34,11 @@ def read_pair(scan: Path, labels: Sequence[Path], legend: Legend, own: Legend) -
     `legend` explains the values in mask files. Named segments follow `own`, site.yaml's legend.
     """
     with warnings.catch_warnings(action="ignore"):  # anonymisers leave many invalid values
+        if missing := [path for path in labels if not path.exists()]:
+            raise UserError(f"{missing[0]}: no such file. Check the name.")
         files = [file for path in labels for file in (_files_in(path) if path.is_dir() else [path])]
         if not any(map(volume_stem, files)):
-            image = read_image(scan)
+            image = _read_grey(scan)
             regions = [region for file in files for region in _regions(file, image)]
             return image, compose(regions, image, own, labels[0])
     if len(files) > 1:
@@ -43,8 +47,18 @@ def read_pair(scan: Path, labels: Sequence[Path], legend: Legend, own: Legend) -
             "with its phase and frame."
         )
     mask = MaskFile(files[0])  # first, because it shrinks once it is read
-    image = read_image(scan)
+    image = _read_grey(scan)
     return image, mask.on(image, legend, own)
+
+
+def _read_grey(path: Path) -> Image:
+    image = read_image(path)
+    if not image.sources:  # DICOM's headers leave no doubt about the axes
+        try:
+            check_axes(image.volume)
+        except UserError as error:
+            raise UserError(f"{path}: {error}") from None
+    return image
 
 
 def _files_in(folder: Path) -> list[Path]:
@@ -61,7 +75,15 @@ def _kind(path: Path) -> str | None:
         return "text"
     if path.suffix.lower() == ".cvi42wsx":
         return "cvi42"
-    with suppress(Exception), path.open("rb") as file:  # pydicom fails in many ways on a stray file
+    if not is_dicom(path):
+        return None
+    try:
+        check_inflated_size(path)
+    except UserError as error:
+        raise UserError(f"{path}: {error}. Export it again, without deflate compression.") from None
+    except Exception:  # the image reader reports damaged files
+        return None
+    with suppress(Exception), path.open("rb") as file:
         # The modality comes early, and the rest of an image's header is slow to read.
         header = read_partial(file, lambda tag, *_: tag > _MODALITY, force=True)
         if header.Modality in _DICOM_READERS:
@@ -70,8 +92,6 @@ def _kind(path: Path) -> str | None:
 
 
 def _regions(path: Path, image: Image) -> Iterator[Region]:
-    if not path.exists():
-        raise UserError(f"{path}: no such file. Check the name.")
     kind = _kind(path)
     if not kind:
         raise UserError(f"{path}: not a label that fedlv reads. Give {_FORMATS}.")

@@ -96,6 +96,21 @@ def test_a_state_folder_that_meets_the_data_is_refused_untouched(tmp_path, data,
     assert sorted(tmp_path.rglob("*")) == before
 
 
+def test_a_study_may_be_given_more_rounds_and_keeps_what_it_made(tmp_path):
+    site, state = open_site(write_acdc(tmp_path / "site")), SiteState(tmp_path / "state")
+    splits = enrol(site, state, Settings(rounds=4))
+    state.model.mkdir()
+    for path in (state.histograms, state.scores, state.model / "model.json"):
+        path.write_text("{}")
+    for refused in (Settings(rounds=3), Settings(rounds=6, seed=1)):
+        with pytest.raises(SiteError, match="rounds was 4"):
+            enrol(site, state, refused)
+    assert enrol(site, state, Settings(rounds=6)) == splits
+    assert load_json(state.enrolment)["settings"]["rounds"] == 6
+    kept = [path.relative_to(state.root).as_posix() for path in sorted(state.root.glob("earlier/**/*.json"))]
+    assert kept == ["earlier/round-4/model/model.json", "earlier/round-4/scores.json"]
+
+
 @pytest.fixture
 def decoded(monkeypatch):
     """The images that have been decoded."""

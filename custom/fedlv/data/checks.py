@@ -147,7 +147,7 @@ def _listing_problems(site: Site) -> list[str]:
     unnamed = all(volume_stem(row.label) and "nrrd" not in row.label.suffix.lower() for row in site.rows)
     if names and unnamed and site.layout != "nnU-Net":
         problems.append(
-            f"{site.folder}: site.yaml gives the label '{names[0]}', but these masks have values and no names. "
+            f"{site.folder}: site.yaml gives the label '{names[0]}', but these masks have no names. "
             "Give a whole number."
         )
     try:

@@ -63,6 +63,10 @@ def enrol(site: Site, state: SiteState, settings: Settings, *, checked: bool = F
     if stored:
         begun, changes = state.histograms.exists(), settings.differences(stored["settings"])
         same_data = all(stored.get(key, enrolment[key]) == enrolment[key] for key in ("data", "labels"))
+        if same_data and changes and begun and _only_more_rounds(settings, stored["settings"]):
+            _keep_outputs(state, stored["settings"]["rounds"])
+            write_json(state.enrolment, stored | {"settings": enrolment["settings"]})
+            changes = []
         if same_data and not changes:
             if "labels" in stored:
                 return read_json(state.splits)["subjects"]
@@ -82,6 +86,19 @@ def enrol(site: Site, state: SiteState, settings: Settings, *, checked: bool = F
     write_json(state.splits, {"format_version": FORMAT_VERSION, "subjects": splits})
     write_json(state.enrolment, enrolment)
     return splits
+
+
+def _only_more_rounds(settings: Settings, stored: dict[str, Any]) -> bool:
+    rounds = stored["rounds"]
+    return settings.rounds > rounds and not settings.changed(rounds=rounds).differences(stored)
+
+
+def _keep_outputs(state: SiteState, rounds: int) -> None:
+    """Copy what a finished study made, because its further rounds will replace it."""
+    kept = state.root / "earlier" / f"round-{rounds}"
+    outputs = [*state.model.glob("*"), *state.root.glob("scores.*"), state.slices, state.root / "report.html"]
+    for path in filter(Path.is_file, outputs):
+        write_bytes(kept / path.relative_to(state.root), path.read_bytes())
 
 
 def _label_rules(site: Site) -> dict[str, Any]:

@@ -9,7 +9,6 @@ import pytest
 from fedlv.cli.scoring import evaluate_model, personalize_site
 from fedlv.data.site import open_site
 from fedlv.errors import UserError
-from fedlv.histogram import digest
 from fedlv.hospital.latecomer import personalize
 from fedlv.hospital.tracing import find_exposure
 from fedlv.learning.package import Model
@@ -46,12 +45,10 @@ def package_with(evidence, demo, folder):
         return demo / "global"
     package = shutil.copytree(demo / "global", folder / "global")
     described = load_json(package / "model.json")
-    described["provenance"].pop("cohorts", None)
+    if evidence != "digests":
+        del described["provenance"]["cohorts"]  # as in a package of fedlv 0.1.0
     if evidence == "histograms":
         shutil.copy(demo / "results.json", folder)
-    if evidence == "digests":
-        histograms = load_json(demo / "results.json")["histograms"]["before"].values()
-        described["provenance"]["cohorts"] = [digest(each) for each in histograms]
     (package / "model.json").write_text(json.dumps(described))
     return package
 

@@ -1,7 +1,9 @@
+import json
 import re
 import shutil
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from fedlv.anatomy import RIGHT_VENTRICLE, STRUCTURES
@@ -25,15 +27,28 @@ def test_the_federations_page_needs_only_what_the_server_received(demo, tmp_path
     assert [source[:10] for source in re.findall(r'(?:src|href)="([^"]*)', page)] == ["data:image"] * 2
 
 
-def test_a_name_that_looks_like_html_stays_text_on_a_sites_page(demo, tmp_path):
+def test_a_sites_first_format_scores_report_and_a_name_like_html_stays_text(demo, tmp_path):
     site = shutil.copytree(demo / "sites/site-1", tmp_path / "site", ignore=shutil.ignore_patterns("cache"))
-    scores = site / "scores.json"
-    scores.write_text(scores.read_text().replace("phantom00", "<script>$x^$"))
+    first = {
+        "phase": "ED",
+        "lv_dice": 0.912,
+        "lv_hd95_mm": 2.5,
+        "lv_oracle_dice": 0.9,
+        "lv_ml": 90,
+        "reference_ml": 100,
+    }
+    first |= {"myocardium_dice": 0.834, "myocardium_hd95_mm": 3.0, "myocardium_oracle_dice": 0.8}
+    rows = [first | {"model": model, "subject": "<script>$x^$"} for model in ("global", "personalized")]
+    stored = {"format_version": 1, "phantom": True, "scans": rows, "reviewed": rows[1:]}
+    (site / "scores.json").write_text(json.dumps(stored))
+    np.savez(site / "review.npz", np.eye(32, dtype=np.uint8) * np.ones((4, 2, 1, 1), np.uint8))
     (path,) = write_reports(site)
     page = path.read_text()
     assert "<script>" not in page
-    assert "&lt;script&gt;" in page
-    assert page.count("<img") == 6
+    assert all(
+        words in page for words in ("&lt;script&gt;", "0.912 → 0.912", "0.834 → 0.834", "10.0 (1 of 1)")
+    )
+    assert page.count("<img") == 3
 
 
 def test_a_folder_with_no_results_gets_a_message(tmp_path):

@@ -105,9 +105,9 @@ def _against_ours(rows: Rows, methods: list[str], structure: Structure) -> Table
 
 
 def _beside_the_paper(rows: Rows) -> Table:
-    ours, fedavg, incremental, pooled = (
-        rows.get((METHODS[method], ALL), {}).get("lv_dice")
-        for method in (OURS, "fedavg", "incremental", POOLED)
+    ours = rows[METHODS[OURS], ALL]["lv_dice"]
+    fedavg, incremental, pooled = (
+        rows.get((METHODS[method], ALL), {}).get("lv_dice") for method in ("fedavg", "incremental", POOLED)
     )
     claims = (
         ("Above FedAvg, Dice points", 1.12, None if fedavg is None else 100 * (ours - fedavg)),

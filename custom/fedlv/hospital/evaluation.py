@@ -91,8 +91,11 @@ def score_structure(
 def _review_slices(segmenter: Segmenter, scan: LabelledScan, predicted: np.ndarray) -> np.ndarray:
     """Source, matched, reference and predicted crops around the label: uint8 (4, slices, n, n)."""
     preprocessing = segmenter.preprocessing
-    window = preprocessing.window(cavity_centre(scan.mask), scan.spacing, content_box(scan.image))
-    source = preprocessing.model_copy(update={"rule": "percentile"}).levels(scan.image, window)
+    field = (preprocessing.field_size, preprocessing.field_size)
+    window = preprocessing.window(cavity_centre(scan.mask), scan.spacing, content_box(scan.image), field)
+    source = preprocessing.model_copy(update={"rule": "percentile", "amplitude": None}).levels(
+        scan.image, window
+    )
     values = np.array([BACKGROUND, *(structure.value for structure in STRUCTURES.values())])
     masks = [
         values[np.argmax([window.sample(mask == value) for value in values], axis=0)]

@@ -35,9 +35,8 @@ def find_exposure(package: Path, description: Description, site: Site) -> Exposu
     finder, folder = CohortFinder(site, settings), site.folder.resolve().name.casefold()
 
     def by_training(training: set[str]) -> dict[str, Role]:
-        if not training:
-            return {}
-        return dict.fromkeys(finder.maybe_validation(training), "unknown") | dict.fromkeys(training, "train")
+        seen = training | finder.maybe_validation(training) if training else set()
+        return {subject: "train" if subject in training else "unknown" for subject in seen}
 
     fingerprint = site.fingerprint() if any(trace.fingerprint for trace in traces) else ""
     if unchanged := [trace for trace in traces if trace.fingerprint == fingerprint]:

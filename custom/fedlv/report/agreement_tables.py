@@ -43,7 +43,9 @@ class Finding:
         if not self.total:
             return [self.title, "not labelled", *("-" for _ in self.statistics)]
         shown = (
-            with_interval(each, f".{digits}f") if intervals else figure(each and each.value, digits=digits)
+            with_interval(each, f".{digits}f")
+            if intervals
+            else figure(each.value if each else None, digits=digits)
             for each in self.statistics.values()
         )
         return [self.title, f"{self.count} of {self.total}", *shown]

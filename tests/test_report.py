@@ -23,7 +23,10 @@ def test_the_federations_page_needs_only_what_the_server_received(demo, tmp_path
     fedlv("report", tmp_path)
     page = (tmp_path / "report.html").read_text()
     assert f"{load_json(demo / 'results.json')['overall']['personalized']['lv']['dice']:.3f}" in page
-    assert all(words in page for words in ("research use only", "synthetic phantoms", "1-10", "nvflare 2.9"))
+    rounds = len(load_json(demo / "results.json")["rounds"])
+    assert all(
+        words in page for words in ("research use only", "synthetic phantoms", f"1-{rounds}", "nvflare 2.9")
+    )
     assert [source[:10] for source in re.findall(r'(?:src|href)="([^"]*)', page)] == ["data:image"] * 2
 
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
-from fedlv.data.phantoms import Scanner, beating_heart, save_nifti, write_federation
+from fedlv.data.phantoms import Scanner, beating_heart, write_federation
+from small_sites import write_small_sites
 from support import TINY, fedlv, sets
 
 # Weights are compared across runs, which needs one thread count; and the tests' networks are tiny.
@@ -28,17 +29,7 @@ def federation(tmp_path_factory):
 def small_federation(tmp_path_factory):
     """Two sites of few, coarse phantoms, for the many studies that run in this process. Read only."""
     folder = tmp_path_factory.mktemp("small") / "sites"
-    for number in (1, 2):
-        site, scanner = folder / f"site-{number}", Scanner(spacing=(20, 4, 4), gamma=number)
-        rows = ["subject,phase,image,label"]
-        for index in range(10):
-            volume, masks = beating_heart(scanner, [number, index], np.array([0, 0.4]))
-            for phase, image, mask in zip(("ED", "ES"), volume.voxels, masks, strict=True):
-                save_nifti(image, scanner.spacing, site / f"{index}{phase}.nii")
-                save_nifti(mask, scanner.spacing, site / f"{index}{phase}_gt.nii")
-                rows.append(f"p{index},{phase},{index}{phase}.nii,{index}{phase}_gt.nii")
-        (site / "cases.csv").write_text("\n".join(rows) + "\n")
-        (site / "site.yaml").write_text("phantom: true\nlabels: {lv: 1, myocardium: 2, rv: 3}\n")
+    write_small_sites(folder, 2)
     return folder
 
 

@@ -24,7 +24,9 @@ def _over_the_wire(message):
     return replace(message, fields=json.loads(json.dumps(message.fields)))
 
 
-def run_study(sites, out, job="personalized", *, intercept=lambda site, order, answer: answer(), **settings):
+def run_study(
+    sites, out, job="personalized", *, intercept=lambda site, order, answer: answer(), start=None, **settings
+):
     """`intercept` may spoil an answer, give words in its place, or raise to kill the server."""
     clients = {data.name: client(data, out / "sites" / data.name) for data in sorted(sites.iterdir())}
 
@@ -41,5 +43,6 @@ def run_study(sites, out, job="personalized", *, intercept=lambda site, order, a
         histograms=HistogramAggregator(),
         weights=FedAvgAggregator(),
         log=print,
+        start=start,
     )
     return load_json(out / "results.json")

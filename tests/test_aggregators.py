@@ -29,7 +29,7 @@ def test_fedavg_equals_a_mean_worked_by_hand_in_any_order():
 
 
 def test_arrival_order_does_not_change_even_the_rounding():
-    sent = [("a", 1, arrays(w=[1e4])), ("b", 1, arrays(w=[3e-13])), ("c", 1, arrays(w=[-1e4]))]
+    sent = [("a", 1, arrays(w=[400])), ("b", 1, arrays(w=[3e-15])), ("c", 1, arrays(w=[-400]))]
     assert len({average(arrays(w=[0]), order)["w"].tobytes() for order in permutations(sent)}) == 1
 
 

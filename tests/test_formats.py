@@ -134,7 +134,7 @@ def test_the_servers_checkpoint_opens(tmp_path):
     folder = StudyFolder(tmp_path)
     write_checkpoint(folder.checkpoint, ["weights", "best"], record)
     study = Study.resume(folder, Settings.parse(record["settings"], source="test"))
-    opened = study.history.model_dump(mode="json", exclude_unset=True, exclude={"chosen"})
+    opened = study.history.model_dump(mode="json", exclude_unset=True, exclude={"chosen", "training_ended"})
     assert opened["histograms"]["a"].pop("structures") == ["lv"]
     del record["histograms"]["a"]["labels_myocardium"]
     assert opened == record

@@ -34,7 +34,7 @@ from fedlv.settings import Settings
 from in_process import client
 from support import ROOT, TINY, load_csv, rewrite
 
-SETTINGS = Settings.parse(TINY, source="test")
+SETTINGS = Settings.parse(TINY | {"sites": ["site-1"]}, source="test")
 
 
 class Server:
@@ -210,7 +210,22 @@ def test_a_deployed_site_refuses_to_pool_scans_and_keeps_the_stricter_limit(data
         Server(data, tmp_path / "state", kit=kit(min_training_subjects=6))
     (data / "site.yaml").write_text("privacy: {min_training_subjects: 7}")
     limits = open_site(data).config.under(kit(min_scored_subjects=4)).privacy
-    assert dict(limits) == {"min_training_subjects": 7, "min_scored_subjects": 4}
+    assert (limits.min_training_subjects, limits.min_scored_subjects) == (7, 4)
+
+
+def test_a_site_keeps_its_floors_on_steps_and_on_the_sites_in_a_sum(data, tmp_path):
+    with reports("too_few_steps"):
+        Server(data, tmp_path / "one step", SETTINGS.changed(batch_size=256)).train()
+    assert "weights" not in (tmp_path / "one step/ledger.csv").read_text()
+    (data / "site.yaml").write_text("privacy: {min_sites_in_sum: 2}")
+    for unmasked in (
+        {},
+        {"sites": "site-1,b", "method": "cyclic"},
+        {"sites": "site-1,b", "aggregation": "plain"},
+    ):
+        with reports("too_few_sites"):
+            Server(data, tmp_path / "alone", SETTINGS.changed(**unmasked))
+        shutil.rmtree(tmp_path / "alone")
 
 
 def test_a_site_says_in_one_fault_that_it_speaks_another_protocol(data, tmp_path):

@@ -12,6 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from fedlv.launch.bundle import job_settings
 from fedlv.learning.package import Model
+from small_sites import write_small_sites
 from support import ROOT, TINY, fedlv, load_csv, load_json, sets, weights_of
 
 
@@ -27,7 +28,7 @@ def stock_simulator(sites, job, workspace, clients):
         "-c",
         clients,
         "-t",
-        "2",
+        str(len(clients.split(","))),
     ]
     env = os.environ | {"FEDLV_SITES": str(sites), "HOME": str(workspace.parent)}
     return subprocess.run(command, env=env, capture_output=True, text=True, timeout=400)
@@ -43,7 +44,12 @@ def test_the_demo_learns_and_leaves_what_the_contract_names(demo):
     assert all(each["sites"] == ["site-1", "site-2", "site-3"] for each in results["rounds"])
     assert len(weights_of(demo)) == 4
     kinds = [row["kind"] for row in load_csv(demo / "sites/site-1/ledger.csv")]
-    assert kinds == ["histogram", "match", *["weights"] * 10, "validate", "fine_tune", "test"]
+    assert kinds == [
+        *("histogram", "match", "train.key", "train.shares"),
+        *["weights", "train.unmask"] * 10,
+        *("validate", "fine_tune", "test"),
+    ]
+    assert results["aggregation"] == "masked"
     assert "train | round 10/10" in (demo / "server/log.txt").read_text()
     curves = EventAccumulator(str(demo / "server/tensorboard/site-2")).Reload()
     assert [event.step for event in curves.Tensors("validation/lv_dice")] == list(range(1, 11))
@@ -89,37 +95,35 @@ def test_a_waiting_site_asks_for_a_task_only_when_it_is_told_of_one(federation, 
 
 
 @pytest.mark.slow
-def test_a_quorum_goes_on_without_a_site_that_refuses_and_filters_spare_the_histogram(
-    federation, unbroken, tmp_path
-):
-    sites = shutil.copytree(federation, tmp_path / "sites")
+def test_a_quorum_goes_on_without_a_site_that_refuses_and_filters_act_before_masking(tmp_path):
+    sites = write_small_sites(tmp_path / "sites", 3)
     (sites / "site-2/site.yaml").write_text("max_subjects: 8")
-    (sites / "site-1/site.yaml").write_text("privacy: {min_scored_subjects: 4}")
-    fedlv("build", "personalized", "--out", tmp_path / "job", *sets(TINY | {"quorum": 1}))
+    for site in ("site-1", "site-3"):
+        (sites / site / "site.yaml").write_text("privacy: {min_scored_subjects: 4}")
+    fedlv("build", "personalized", "--out", tmp_path / "job", *sets(TINY | {"quorum": 2}))
     config = load_json(tmp_path / "job/app/config/config_fed_client.json")
     clip = {
         "path": "nvflare.app_common.filters.percentile_privacy.PercentilePrivacy",
-        "args": {"gamma": 1e-9},
+        "args": {"gamma": 1e-5},
     }
     config["task_result_filters"] = [{"tasks": config["executors"][0]["tasks"], "filters": [clip]}]
     (tmp_path / "job/app/config/config_fed_client.json").write_text(json.dumps(config))
-    done = stock_simulator(sites, tmp_path / "job", tmp_path / "workspace", "site-1,site-2")
+    done = stock_simulator(sites, tmp_path / "job", tmp_path / "workspace", "site-1,site-2,site-3")
     assert done.returncode == 0, done.stdout
 
     results = load_json(tmp_path / "workspace/results.json")
     assert results["dropped"] == {"site-2": "site-2 reported too_few_subjects"}
-    assert [each["sites"] for each in results["rounds"]] == [["site-1"]] * 4
+    assert [each["sites"] for each in results["rounds"]] == [["site-1", "site-3"]] * 4
+    assert results["aggregation"] == "masked"
     assert results["overall"]["personalized"]["lv"]["dice"] is None
     assert results["best_round"] == 4
-    assert results["histograms"]["global"] == pytest.approx(
-        load_json(unbroken / "results.json")["histograms"]["before"]["site-1"]
-    )
+    assert sum(results["histograms"]["global"]) == pytest.approx(1)
     statistics = [
         values
         for name, values in Model.load(tmp_path / "workspace/global").weights.items()
         if "running_mean" in name
     ]
-    assert 0 < np.abs(np.concatenate(statistics)).max() < 1e-6
+    assert 0 < np.abs(np.concatenate(statistics)).max() < 1e-4
 
 
 def test_the_paper_job_has_the_papers_settings():

@@ -17,6 +17,8 @@ from fedlv.study.record import StudyFolder
 from in_process import BRIEF, run_study
 from support import load_csv, load_json, weights_of
 
+PLAIN = BRIEF | {"aggregation": "plain"}
+
 
 def is_round(order, number):
     return order.fields["task"] == "train" and order.fields["order"]["round"] == number
@@ -71,14 +73,19 @@ def test_a_killed_study_ends_with_the_same_weights(small_federation, tmp_path, j
     assert weights_of(tmp_path / "broken") == weights_of(tmp_path / "unbroken")
 
 
+def test_every_site_that_refuses_to_join_is_named(small_federation, tmp_path):
+    with pytest.raises(UserError, match=r"^site-1 is away; site-2 is away"):
+        run_study(small_federation, tmp_path, **BRIEF, intercept=lambda site, order, answer: "is away")
+
+
 def test_a_lost_site_ends_the_study_unless_a_quorum_remains(small_federation, tmp_path):
     def silent(site, order, answer):
         return "is not connected" if site == "site-2" and is_round(order, 2) else answer()
 
     with pytest.raises(UserError, match=r"site-2 is not connected\. Every site is required"):
-        run_study(small_federation, tmp_path, **BRIEF, intercept=silent)
+        run_study(small_federation, tmp_path, **PLAIN, intercept=silent)
     assert "site-2 is not connected" in Progress.read(StudyFolder(tmp_path).progress).reason
-    results = run_study(small_federation, tmp_path, **BRIEF, quorum=1, intercept=silent)
+    results = run_study(small_federation, tmp_path, **PLAIN, quorum=1, intercept=silent)
     assert [each["sites"] for each in results["rounds"]] == [["site-1", "site-2"], ["site-1"]]
     assert (list(results["sites"]), results["dropped"]) == (["site-1"], {"site-2": "site-2 is not connected"})
 
@@ -95,7 +102,7 @@ def under_way(small_federation, tmp_path_factory):
         return answers[site, order.fields["task"]]
 
     with pytest.raises(KeyboardInterrupt):
-        run_study(small_federation, out, **BRIEF, intercept=recording)
+        run_study(small_federation, out, **PLAIN, intercept=recording)
     return out, answers
 
 
@@ -135,7 +142,7 @@ def test_a_bad_answer_is_refused_by_the_sites_name(small_federation, under_way, 
         return spoil(sound) if (site, order.fields["task"]) == ("site-2", task) else sound
 
     with pytest.raises(UserError, match=f"^site-2 .*{cause}") as refusal:
-        run_study(small_federation, tmp_path, **BRIEF, intercept=replay)
+        run_study(small_federation, tmp_path, **PLAIN, intercept=replay)
     assert "Smith" not in str(refusal.value)
 
 
@@ -165,6 +172,45 @@ def test_a_finished_study_is_refused_once_a_site_has_other_data(small_federation
     with pytest.raises(UserError, match="finished, but site-2 reported state_lost"):
         run_study(sites, out, **settings)
     assert load_json(out / "results.json") == results
+
+
+def test_a_finished_study_takes_more_rounds_and_keeps_its_earlier_results(small_federation, tmp_path):
+    before, model = run_study(small_federation, tmp_path, **BRIEF), weights_of(tmp_path)
+    with pytest.raises(UserError, match="is away"):
+        run_study(small_federation, tmp_path, **BRIEF | {"rounds": 3}, intercept=lambda *_: "is away")
+    with pytest.raises(UserError, match="rounds was 2 and is now 1"):
+        run_study(small_federation, tmp_path, **BRIEF | {"rounds": 1})
+    assert load_json(tmp_path / "results.json") == before
+    after = run_study(small_federation, tmp_path, **BRIEF | {"rounds": 3})
+    assert (after["resumed_from_round"], after["rounds"][:2], len(after["rounds"])) == (
+        2,
+        before["rounds"],
+        3,
+    )
+    assert load_json(tmp_path / "earlier/round-2/results.json") == before
+    assert weights_of(tmp_path / "earlier/round-2").items() <= model.items()
+
+
+@pytest.mark.parametrize("network", ["packed-dynunet", "unet"])
+def test_a_study_starts_from_an_earlier_model_with_more_structures(small_federation, tmp_path, network):
+    settings = BRIEF | {"rounds": 1, "fine_tune_epochs": 0, "network": network}
+    run_study(small_federation, tmp_path / "first", **settings, structures="lv,rv", sites="site-1")
+    earlier, sent = Model.load(tmp_path / "first/global"), []
+
+    def noting(site, order, answer):
+        sent.extend([order.arrays] * is_round(order, 1))
+        return answer()
+
+    settings |= {"start": tmp_path / "first/global", "intercept": noting}
+    with pytest.raises(UserError, match="not the one that start_from names"):
+        run_study(small_federation, tmp_path / "other", **settings, start_from="0" * 64)
+    run_study(small_federation, tmp_path / "second", **settings, start_from=earlier.checksum())
+    later = Model.load(tmp_path / "second/global")
+    assert later.description.provenance["sites"] == ["site-1", "site-2"]
+    grown = [name for name, values in sent[0].items() if values.shape != earlier.weights[name].shape]
+    assert all(np.array_equal(sent[0][name], earlier.weights[name]) for name in sent[0] if name not in grown)
+    for name in (name for name in grown if sent[0][name].ndim == 1):
+        assert np.array_equal(sent[0][name].reshape(4, -1)[[0, 1, 3]].ravel(), earlier.weights[name])
 
 
 def test_only_the_servers_own_files_are_handed_out(under_way, tmp_path):

@@ -61,4 +61,5 @@ def history(record: dict[str, Any]) -> dict[str, Any]:
     histograms = {site: dict(report) for site, report in record["histograms"].items()}
     for report in histograms.values():
         report["structures"] = ["lv", "myocardium"] if report.pop("labels_myocardium") else ["lv"]
-    return record | {"chosen": list(with_method(chosen)), "histograms": histograms}
+    ended = bool(record["rounds"] and record["rounds"][-1]["validation"])
+    return record | {"chosen": list(with_method(chosen)), "histograms": histograms, "training_ended": ended}

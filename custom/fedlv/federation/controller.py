@@ -58,6 +58,9 @@ class PersonalizedFedAvg(Controller):
                 histograms=fl_ctx.get_engine().get_component(self.histogram_aggregator_id),
                 weights=fl_ctx.get_engine().get_component(self.weight_aggregator_id),
                 log=lambda line: self.log_info(fl_ctx, line),
+                start=Path(
+                    fl_ctx.get_engine().get_workspace().get_app_config_dir(fl_ctx.get_job_id()), "start"
+                ),
             )
         except UserError as error:
             if not abort_signal.triggered:

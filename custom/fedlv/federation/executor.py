@@ -3,6 +3,7 @@
 import gc
 import os
 import threading
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from nvflare.apis.fl_context import FLContext
 from nvflare.apis.shareable import Shareable
 from nvflare.apis.signal import Signal
 
+from fedlv.federation.filters import filtered
 from fedlv.federation.notification import TaskListener
 from fedlv.federation.places import kit_folder, site_place
 from fedlv.federation.shareables import ALIVE_TOPIC, pack_report, unpack
@@ -57,7 +59,7 @@ class SiteExecutor(Executor):
             kit_folder(fl_ctx) / "fedlv-errors.log",
             lambda: self._abort.triggered,
         )
-        answer = self._client.answer(unpack(shareable))
+        answer = self._client.answer(unpack(shareable), partial(filtered, fl_ctx=fl_ctx))
         if first:
             gc.freeze()  # or every full collection walks all of torch and MONAI
         return pack_report(answer)

@@ -58,7 +58,7 @@ def site_place(fl_ctx: FLContext, study: str) -> SitePlace:
         if kit.data is None:
             raise UserError(f"local/{KIT_FILE} names no data folder. Add it with 'fedlv kit --data'.")
         claim_state(kit.state, name, kit.data)
-        return SitePlace(kit.data, SiteState(kit.state / study), kit)
+        return SitePlace(kit.data, SiteState(kit.state / study), kit, kit_folder(fl_ctx).with_name("startup"))
     if not os.environ.get(SITES_VARIABLE):
         raise UserError(f"Set {SITES_VARIABLE} to the folder that holds one folder for each site.")
     # The simulator changes directory, but PWD still says where a relative path was typed.

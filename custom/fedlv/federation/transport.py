@@ -42,7 +42,9 @@ class Transport:
 
         yield from ((site, "is not connected") for site in messages if site not in self.connected)
         waiting = {
-            site: Task(message.fields["task"], pack_order(message), result_received_cb=arrived)
+            site: Task(
+                message.fields["task"].partition(".")[0], pack_order(message), result_received_cb=arrived
+            )
             for site, message in messages.items()
             if site in self.connected
         }

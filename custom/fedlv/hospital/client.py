@@ -3,24 +3,26 @@
 import errno
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from fedlv.checkpoint import Weights
 from fedlv.data.site import open_site
 from fedlv.errors import UserError, is_out_of_memory
 from fedlv.hospital.cores import core_turn
+from fedlv.hospital.credentials import Credentials
 from fedlv.hospital.enrolment import enrol, require_enough_subjects
+from fedlv.hospital.masking import Masker
+from fedlv.hospital.member import Filters, Member
 from fedlv.hospital.outbox import Outbox
 from fedlv.hospital.participant import Participant
 from fedlv.hospital.state import SitePlace, SiteState
 from fedlv.methods import method_for
 from fedlv.protocol import orders
 from fedlv.protocol.faults import Fault, SiteError
+from fedlv.protocol.masks import is_masked
 from fedlv.protocol.message import Message, read_order
-from fedlv.schema import Record
 from fedlv.settings import Settings
 
 
@@ -40,16 +42,17 @@ class SiteClient:
     ) -> None:
         self._name, self._locate, self._early_log, self._aborted = name, locate, early_log, aborted
         self._place: SitePlace | None = None
-        self._participant: Participant | None = None
+        self._member: Member | None = None
 
-    def answer(self, message: Message) -> Message:
+    def answer(self, message: Message, filters: Filters = lambda change, steps: change) -> Message:
         """Carry out one order."""
         try:
             order, settings, place = self._understand(message)
             cache = place.state.training_slices
-            with core_turn(cache.stat().st_size if cache.exists() else 0, self._stop_if_aborted):
-                participant = self._participant = self._participant or self._join(order, settings, place)
-                report, arrays = _perform(participant, order, message.arrays)
+            turn = core_turn(cache.stat().st_size if cache.exists() else 0, self._stop_if_aborted)
+            with nullcontext() if isinstance(order, orders.MaskingOrder) else turn:
+                self._member = self._member or self._join(order, settings, place)
+                report, arrays = self._member.perform(order, message.arrays, filters)
             return Outbox(place.state.ledger).send(order, report, arrays)
         except Exception as error:
             state = self._place.state if self._place else None
@@ -67,7 +70,7 @@ class SiteClient:
             raise SiteError(Fault.BAD_CONFIGURATION, str(error)) from None
         return order, settings, self._place
 
-    def _join(self, order: orders.Order, settings: Settings, place: SitePlace) -> Participant:
+    def _join(self, order: orders.Order, settings: Settings, place: SitePlace) -> Member:
         state, pools = place.state, method_for(settings).pools_scans
         if pools and place.kit:
             raise SiteError(Fault.SIMULATION_ONLY, "This method pools scans, so it runs in simulation only.")
@@ -81,39 +84,31 @@ class SiteClient:
             site = replace(site, config=site.config.under(place.kit))
         splits = enrol(site, state, settings)
         require_enough_subjects(site, splits)
-        return Participant(
+        limits = site.config.privacy
+        participant = Participant(
             self._name,
             site,
             splits,
             state,
             settings,
-            min_scored=site.config.privacy.min_scored_subjects,
+            min_scored=limits.min_scored_subjects,
             on_step=self._stop_if_aborted,
             pooled=[SiteState(state.root.with_name(name)) for name in settings.sites if pools],
         )
+        masker = None
+        if is_masked(settings):
+            credentials = Credentials(place.startup) if place.startup else None
+            masker = Masker(self._name, state.secrets, settings, credentials, floor=limits.min_sites_in_sum)
+        elif limits.min_sites_in_sum > 1 and method_for(settings).sends_weights:
+            raise SiteError(
+                Fault.TOO_FEW_SITES,
+                f"This study masks no update, but min_sites_in_sum is {limits.min_sites_in_sum}.",
+            )
+        return Member(participant, masker, limits.min_steps_in_update)
 
     def _stop_if_aborted(self) -> None:
         if self._aborted():
             raise SiteError(Fault.ABORTED, "The job was aborted.")
-
-
-def _perform(participant: Participant, order: orders.Order, weights: Weights) -> tuple[Record, Weights]:
-    match order:
-        case orders.HistogramOrder():
-            return participant.data.histogram(), {}
-        case orders.AmplitudeOrder():
-            return participant.amplitude(), {}
-        case orders.MatchOrder():
-            return participant.match(order)
-        case orders.TrainingOrder():
-            return participant.train(order, weights)
-        case orders.ValidationOrder():
-            return participant.validate(order, weights), {}
-        case orders.FineTuningOrder():
-            return participant.fine_tune(order, weights), {}
-        case orders.EvaluationOrder():
-            return participant.test(order, weights), {}
-    raise TypeError(f"no site carries out {type(order).__name__}")
 
 
 def _fault_of(error: Exception) -> Fault:

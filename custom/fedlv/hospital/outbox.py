@@ -9,6 +9,7 @@ import numpy as np
 
 from fedlv.checkpoint import Weights
 from fedlv.protocol.faults import Fault
+from fedlv.protocol.masks import WORDS
 from fedlv.protocol.message import Message, report_message
 from fedlv.protocol.orders import Order
 from fedlv.protocol.reports import FaultReport, MatchReport, TrainingReport
@@ -27,12 +28,14 @@ class Outbox:
             raise TypeError(f"{type(report).__name__} is not a declared answer to this task")
         if arrays and not isinstance(report, TrainingReport | MatchReport):
             raise TypeError("this report carries no arrays")
-        if any(values.dtype != np.float32 for values in arrays.values()):
-            raise TypeError("only float32 weights are sent")
+        forms = {name: values.dtype for name, values in arrays.items()}
+        masked = forms == WORDS
+        if not masked and any(dtype != np.float32 for dtype in forms.values()):
+            raise TypeError("only float32 weights, or a masked update, are sent")
         checked = order.report.model_validate(report.model_dump())
-        is_update = bool(arrays) and isinstance(report, TrainingReport)
-        self._record("weights" if is_update else order.task, checked, arrays)
-        return report_message(checked, arrays, is_update=is_update)
+        trained = bool(arrays) and isinstance(report, TrainingReport)
+        self._record("weights" if trained else order.task, checked, arrays)
+        return report_message(checked, arrays, is_update=trained and not masked)
 
     def send_fault(self, code: Fault) -> Message:
         """The answer when something went wrong."""

@@ -20,7 +20,7 @@ from fedlv.learning.device import choose_device, describe_device
 from fedlv.learning.inference import Segmenter
 from fedlv.learning.network import get_weights, output_layer, set_weights, weight_names
 from fedlv.learning.package import Model
-from fedlv.learning.trainer import Trainer
+from fedlv.learning.trainer import Trainer, steps_in
 from fedlv.learning.validation import Validation, validate
 from fedlv.measures.means import DiceScores
 from fedlv.measures.scores import summarise_models
@@ -98,8 +98,13 @@ class Participant:
         carried.optimiser = self._trainer.optimiser.state()
         carried.save(self._state.checkpoints, order.round, previous=order.previous)
         slices = len(local.slices)
-        steps = len(self._method.epochs(order.round)) * math.ceil(slices / self._settings.batch_size)
+        per_pass = steps_in(slices, self._settings.batch_size, self._method.share_of_a_pass(local.slices))
+        steps = len(self._method.epochs(order.round)) * per_pass
         return TrainingReport(slices=slices, steps=steps, loss=loss, validation=validation), change
+
+    def weight_in_mean(self) -> float:
+        """How much this site's update counts."""
+        return self._method.weight(len(self.data.training_slices()))
 
     def validate(self, order: ValidationOrder, weights: Weights) -> ValidationReport:
         """Score the weights on the validation subjects."""

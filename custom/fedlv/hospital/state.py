@@ -45,6 +45,11 @@ class SiteState:
         return self.root / "checkpoints"
 
     @property
+    def secrets(self) -> Path:
+        """The keys and shares of secure aggregation, in a folder that only this user can open."""
+        return self.root / "masking" / "secrets.json"
+
+    @property
     def model(self) -> Path:
         """The site's own model package."""
         return self.root / "model"
@@ -77,8 +82,9 @@ class SiteState:
 
 @dataclass(frozen=True)
 class SitePlace:
-    """Where a site's data are, and where it keeps one study. `kit` is None in a simulation."""
+    """Where a site's data are, and where it keeps one study. The last two are None in a simulation."""
 
     data: Path
     state: SiteState
     kit: KitConfig | None = None
+    startup: Path | None = None  # the kit's folder of certificates

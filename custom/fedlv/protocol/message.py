@@ -20,7 +20,7 @@ class RefusedError(ValueError):
 
 @dataclass(frozen=True)
 class Message:
-    """`fields` holds only what JSON can. `is_update` marks `arrays` as a change in the weights."""
+    """`fields` holds only what JSON can. `is_update` marks `arrays` as an unmasked change in the weights."""
 
     fields: dict[str, Any]
     arrays: Weights = field(default_factory=dict)

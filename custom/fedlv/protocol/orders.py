@@ -45,11 +45,36 @@ class OrderFromRound(Order):
 
 
 class TrainingOrder(OrderFromRound):
-    """Step 4. Rounds count from 1."""
+    """Step 4. Rounds count from 1. In a masked study, `dealt` has what each member dealt to this site."""
 
     task, report = "train", reports.TrainingReport
     round: int = Field(ge=1)
     validate_first: bool = False
+    dealt: dict[str, reports.SharesReport] = Field(default_factory=dict)
+
+
+class MaskingOrder(Order):
+    """A part of step 4 that needs no arithmetic to speak of. It travels under NVFlare's task for training."""
+
+
+class KeyOrder(MaskingOrder):
+    """Advertise a key."""
+
+    task, report = "train.key", reports.KeyReport
+
+
+class SharesOrder(MaskingOrder):
+    """Check everyone's `keys`, and deal the shares for a round among them."""
+
+    task, report = "train.shares", reports.SharesReport
+    keys: dict[str, reports.KeyReport]
+
+
+class UnmaskOrder(MaskingOrder):
+    """Release the shares that unmask the sum of `sites`, and deal those for a round among them."""
+
+    task, report = "train.unmask", reports.UnmaskReport
+    sites: list[str]
 
 
 class ValidationOrder(OrderFromRound):
@@ -81,6 +106,9 @@ ORDERS: dict[str, type[Order]] = {
         AmplitudeOrder,
         MatchOrder,
         TrainingOrder,
+        KeyOrder,
+        SharesOrder,
+        UnmaskOrder,
         ValidationOrder,
         FineTuningOrder,
         EvaluationOrder,

@@ -1,13 +1,14 @@
-"""All that a site can tell the server. The fields are bounded numbers and fixed words, so no name fits."""
+"""All that a site can tell the server. The fields are bounded numbers, fixed words and keys."""
 
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, PlainSerializer
 
 from fedlv.histogram import BINS
-from fedlv.measures.means import Count, DiceScores
+from fedlv.measures.means import MAX_COUNT, Count, DiceScores
 from fedlv.measures.scores import ModelScores
 from fedlv.protocol.faults import Fault
+from fedlv.protocol.secret_sharing import SECRET_BYTES, SHARE_BYTES
 from fedlv.schema import Record
 from fedlv.settings import Structures
 
@@ -15,6 +16,15 @@ _Share = Annotated[float, Field(ge=0, le=1)]
 _PositiveCount = Annotated[Count, Field(ge=1)]
 Histogram = Annotated[list[_Share], Field(min_length=BINS, max_length=BINS)]
 Amplitude = Annotated[list[Annotated[list[_Share], Field(max_length=129)]], Field(max_length=256)]
+
+NONCE_BYTES, _TAG_BYTES = 12, 16
+_SEALED_BYTES = NONCE_BYTES + 2 * SHARE_BYTES + _TAG_BYTES
+_Bytes = Annotated[
+    bytes,
+    BeforeValidator(lambda value: bytes.fromhex(value) if isinstance(value, str) else value),
+    PlainSerializer(bytes.hex, when_used="json"),
+]
+_Key = Annotated[_Bytes, Field(min_length=SECRET_BYTES, max_length=SECRET_BYTES)]
 
 
 class HistogramReport(Record):
@@ -46,6 +56,35 @@ class TrainingReport(Record):
     steps: Annotated[int, Field(ge=1, le=10**10)]
     loss: float = Field(ge=-1, le=1000)
     validation: DiceScores | None
+
+
+class KeyReport(Record):
+    """A public key for sealed messages between sites, and the site's weight in a mean and floor on a sum.
+
+    In a deployment the site signs them with its provisioned certificate.
+    """
+
+    key: _Key
+    weight: float = Field(gt=0, le=MAX_COUNT)
+    floor: _PositiveCount
+    certificate: Annotated[_Bytes, Field(max_length=8192)] = b""
+    signature: Annotated[_Bytes, Field(max_length=1024)] = b""
+
+
+class SharesReport(Record):
+    """One round's public mask key and, for each member in name order, sealed shares of its secrets."""
+
+    mask_key: _Key
+    sealed: list[Annotated[_Bytes, Field(min_length=_SEALED_BYTES, max_length=_SEALED_BYTES)]] = Field(
+        min_length=1
+    )
+
+
+class UnmaskReport(Record):
+    """One share for each member, or None if the site will not have this sum unmasked; and the next deal."""
+
+    shares: list[Annotated[_Bytes, Field(min_length=SHARE_BYTES, max_length=SHARE_BYTES)]] | None
+    dealt: SharesReport
 
 
 class ValidationReport(Record):

@@ -4,9 +4,14 @@ import numpy as np
 
 from fedlv.checkpoint import Weights
 
-# Sound training stays orders of magnitude below these, and 10,000 rounds at them still fit in float32.
-_MAX_WEIGHT = 1e4
+# Sound training stays orders of magnitude below these, and a masked word holds them.
+_MAX_WEIGHT = 500.0
 _MAX_STATISTIC = 1e12  # batch-norm variances grow with the square of the weights
+
+
+def is_statistic(name: str) -> bool:
+    """Whether a name among the weights is that of a batch-norm mean or variance."""
+    return name.rpartition(".")[2].startswith("running_")
 
 
 def range_problem(arrays: Weights) -> str | None:
@@ -14,7 +19,7 @@ def range_problem(arrays: Weights) -> str | None:
     for name, values in arrays.items():
         if not isinstance(values, np.ndarray) or values.dtype.kind != "f":
             return "holds something other than arrays of real numbers"
-        limit = _MAX_STATISTIC if ".running_" in f".{name}" else _MAX_WEIGHT
+        limit = _MAX_STATISTIC if is_statistic(name) else _MAX_WEIGHT
         if not float(np.abs(values).max(initial=0)) <= limit:  # so written, it catches NaN too
             return f"has a value that is not a finite number within ±{limit:g}"
     return None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import closing
+from pathlib import Path
 
 from fedlv.errors import UserError
 from fedlv.files import exclusive
@@ -22,6 +23,7 @@ def conduct(
     histograms: Aggregator,
     weights: Aggregator,
     log: Callable[[str], None],
+    start: Path | None = None,
 ) -> None:
     """Take the study through `steps`, unless it is finished. A failure is a `UserError`."""
     folder.server.mkdir(parents=True, exist_ok=True)
@@ -31,8 +33,10 @@ def conduct(
             study = Study.resume(folder, settings)
             if kept := settings.differences(study.history.settings):
                 log(f"The defaults have changed, and this study keeps its own: {'; '.join(kept)}.")
-            coordinator = Coordinator(study, folder, ask, monitor, histograms=histograms, weights=weights)
-            if folder.results.exists():
+            coordinator = Coordinator(
+                study, folder, ask, monitor, histograms=histograms, weights=weights, start=start
+            )
+            if folder.results.exists() and not study.extended:
                 coordinator.confirm_unchanged()
             else:
                 steps(coordinator)

@@ -1,7 +1,6 @@
 """The five steps, from the server's side, over an `ask` function."""
 
-import time
-from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -10,22 +9,24 @@ from fedlv.errors import UserError
 from fedlv.files import read_json, write_json
 from fedlv.histogram import digest
 from fedlv.learning.package import Model, preprocessing_for
-from fedlv.measures.means import DiceScores
 from fedlv.methods import method_for
 from fedlv.protocol import orders, reports
 from fedlv.protocol.message import RefusedError
 from fedlv.protocol.updates import range_problem
 from fedlv.study.averaging import Aggregator
 from fedlv.study.monitor import Monitor
-from fedlv.study.record import Round, Study, StudyFolder
+from fedlv.study.record import Study, StudyFolder
 from fedlv.study.results import results_of
 from fedlv.study.roster import Ask, Roster
-
-_MAX_SLICES_IN_A_SCAN = 1000
+from fedlv.study.training import Training, from_last_round
+from fedlv.study.warm_start import continued, read_start
 
 
 class Coordinator:
-    """Runs or resumes the `study` in `folder`. Call its steps in the order in which they stand here."""
+    """Runs or resumes the `study` in `folder`. Call its steps in the order in which they stand here.
+
+    `start` is the folder of the model that the setting `start_from` names.
+    """
 
     def __init__(
         self,
@@ -36,6 +37,7 @@ class Coordinator:
         *,
         histograms: Aggregator,
         weights: Aggregator,
+        start: Path | None = None,
     ) -> None:
         self._study, self._history, self._settings = study, study.history, study.settings
         self._folder, self._ask, self._monitor = folder, ask, monitor
@@ -43,6 +45,11 @@ class Coordinator:
         self._method = method_for(study.settings)
         self._roster = Roster(ask, study.settings, monitor.log)
         self._resumed_from_round = len(study.history.rounds)
+        self._start = (
+            read_start(start, study.settings)
+            if study.settings.start_from and not study.history.matched
+            else None
+        )
         self._tuning: dict[str, reports.FineTuningReport] = {}
 
     def collect_histograms(self) -> None:
@@ -65,7 +72,7 @@ class Coordinator:
                 self._history.global_amplitude = self._mean_amplitude()
 
     def match(self) -> None:
-        """Step 3. A new study starts from the weights that the first site in name order drew."""
+        """Step 3. A new study starts from the weights that the first site drew, or from an earlier model."""
         history, drawn = self._history, dict[str, Weights]()
         order = orders.MatchOrder(
             histogram=history.global_histogram,
@@ -82,30 +89,27 @@ class Coordinator:
         history.matched |= self._roster.ask(lambda site: order, accept=accept)
         if order.first_weights:
             self._study.weights = drawn[min(drawn)]
+        if start := self._start:
+            self._study.weights = continued(start, self._study.weights, self._settings)
+            history.inherited = {
+                key: start.description.provenance.get(key, []) for key in ("sites", "cohorts")
+            }
+            history.inherited["learnt"] = [structure.name for structure in start.structures]
+        self._folder.reopen()  # only now that every site has agreed to more rounds
         self._study.save(self._folder)
 
     def train(self) -> None:
         """Step 4, until the round limit or convergence."""
-        rounds = self._history.rounds
-        while len(rounds) < self._method.rounds() and not self._history.converged(self._settings.patience):
-            self._show("train")
-            number, losses = len(rounds) + 1, dict[str, float]()
-            if rounds and not self._method.simultaneous:
-                self._validate()
-            for sites in self._method.turns(number):
-                losses |= self._train_at(sites, number)
-            rounds.append(Round(number=number, finished=time.time(), losses=losses))
-            self._study.save(self._folder)
-        if not rounds[-1].validation:
-            self._validate()
-            self._study.save(self._folder)
+        Training(self._study, self._folder, self._roster, self._monitor, self._weights).run()
 
     def personalize(self) -> None:
         """Step 5, from the best global weights, which are packaged first."""
         history, settings, sites = self._history, self._settings, self._trained_on()
         origin = {
-            "sites": sites,
-            "cohorts": sorted(digest(history.histograms[site].histogram) for site in sites),
+            "sites": self._with_inherited("sites", sites),
+            "cohorts": self._with_inherited(
+                "cohorts", [digest(history.histograms[site].histogram) for site in sites]
+            ),
         }
         if self._method.has_global_model:
             rule = preprocessing_for(settings, history.global_histogram, None, history.global_amplitude)
@@ -119,7 +123,7 @@ class Coordinator:
                 **origin,
             ).save(self._folder.global_model)
         self._show("fine_tune")
-        order = self._from_last_round(orders.FineTuningOrder, learnt=self._learnt(), **origin)
+        order = from_last_round(history, orders.FineTuningOrder, learnt=self._learnt(), **origin)
         self._tuning = self._roster.ask(order, self._final_weights())
 
     def test(self) -> None:
@@ -155,45 +159,6 @@ class Coordinator:
         answers = self._roster.ask(lambda site: orders.AmplitudeOrder(), accept=accept)
         return np.mean([report.amplitude for report in answers.values()], axis=0).tolist()
 
-    def _train_at(self, sites: Sequence[str], number: int) -> dict[str, float]:
-        """Sites that train together validate the weights that they are about to train, saving an exchange."""
-        study, validate = self._study, number > 1 and self._method.simultaneous
-
-        def accept(site: str, report: reports.TrainingReport, change: Weights) -> None:
-            behind = self._history.histograms if self._method.pools_scans else [site]
-            scans = sum(self._history.histograms[each].training_scans for each in behind)
-            if report.slices > _MAX_SLICES_IN_A_SCAN * scans:
-                raise RefusedError(f"claimed {report.slices:,} slices from {scans:,} scans")
-            if validate and report.validation is None:
-                raise RefusedError("sent no validation score")
-            self._weights.add(site, change, report.slices)
-
-        self._weights.begin(study.weights)
-        order = self._from_last_round(orders.TrainingOrder, round=number, validate_first=validate)
-        answers = self._roster.ask(order, study.weights, sites=sites, accept=accept)
-        if validate:
-            self._judge({site: report.validation for site, report in answers.items()})
-        study.weights = self._weights.result()
-        return {site: report.loss for site, report in answers.items()}
-
-    def _validate(self) -> None:
-        answers = self._roster.ask(self._from_last_round(orders.ValidationOrder), self._study.weights)
-        self._judge({site: report.validation for site, report in answers.items()})
-
-    def _judge(self, validation: dict[str, DiceScores]) -> None:
-        """Record the last round's scores, and keep its weights if they are the best so far."""
-        latest = self._history.rounds[-1]
-        latest.validation = validation
-        self._monitor.curves(latest)
-        if self._method.keeps_last_round or self._history.latest_is_best():
-            self._history.best_round, self._study.best = latest.number, self._study.weights
-
-    def _from_last_round(
-        self, kind: type[orders.OrderFromRound], **fields: object
-    ) -> Callable[[str], orders.Order]:
-        last = self._history.last_rounds()
-        return lambda site: kind.model_validate({"previous": last.get(site, 0), **fields})
-
     def _final_weights(self) -> Weights:
         """With local layers each site chose its own best round, and is sent the last."""
         return self._study.best if self._method.has_global_model else self._study.weights
@@ -202,9 +167,11 @@ class Coordinator:
         return sorted(self._history.histograms if self._method.pools_scans else self._history.last_rounds())
 
     def _learnt(self) -> tuple[str, ...]:
-        return tuple(
-            {name for site in self._trained_on() for name in self._history.histograms[site].structures}
-        )
+        labelled = [name for site in self._trained_on() for name in self._history.histograms[site].structures]
+        return self._with_inherited("learnt", labelled)
+
+    def _with_inherited(self, key: str, values: list[str]) -> tuple[str, ...]:
+        return tuple(sorted({*values, *self._history.inherited.get(key, [])}))
 
     def _show(self, phase: str) -> None:
         self._monitor.phase(phase, self._history, self._method.rounds())

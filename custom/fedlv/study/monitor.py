@@ -24,13 +24,13 @@ class Monitor:
     def phase(self, phase: str, history: History, rounds: int) -> None:
         """Show that `phase` has begun, in a study of at most `rounds` rounds."""
         done = len(history.rounds)
-        scores = [each.overall[CAVITY.name].dice for each in history.rounds[-2:] if each.validation]
+        scores = (each.overall[CAVITY.name].dice for each in reversed(history.rounds) if each.validation)
         recent = [later.finished - earlier.finished for earlier, later in pairwise(history.rounds[-6:])]
         self._show(
             phase=phase,
             rounds=rounds,
             round=min(done + 1, rounds) if phase == "train" else done,
-            dice=scores[-1] if scores else None,
+            dice=next(scores, None),
             seconds_left=median(recent) * (rounds - done) if recent and phase == "train" else None,
         )
 

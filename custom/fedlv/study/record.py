@@ -1,5 +1,7 @@
 """All that the server knows about a study, checkpointed after every round, and its folder."""
 
+import shutil
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,7 +11,9 @@ from pydantic import BaseModel
 from fedlv import format_1
 from fedlv.checkpoint import Weights, load_checkpoint, save_checkpoint
 from fedlv.errors import UserError
+from fedlv.files import read_json
 from fedlv.measures.means import DiceScores, pool_dice
+from fedlv.methods import method_for
 from fedlv.protocol.reports import HistogramReport, MatchReport
 from fedlv.settings import Settings
 
@@ -57,6 +61,15 @@ class StudyFolder:
         named = [self.results, *package, self.checkpoint, self.progress, *self.curves.glob("*/events.out.*")]
         return [path for path in named if path.is_file()]
 
+    def reopen(self) -> None:
+        """Make a finished study unfinished. Its results and model are kept in earlier/, by its last round."""
+        if self.results.exists():
+            kept = self.root / "earlier" / f"round-{len(read_json(self.results)['rounds'])}"
+            if self.global_model.exists():
+                shutil.copytree(self.global_model, kept / "global", dirs_exist_ok=True)
+            kept.mkdir(parents=True, exist_ok=True)
+            self.results.replace(kept / self.results.name)
+
 
 class Round(BaseModel):
     """One round. `validation` scores the weights that it ended with, and is filled in afterwards."""
@@ -83,6 +96,9 @@ class History(BaseModel):
     matched: dict[str, MatchReport] = {}
     rounds: list[Round] = []
     best_round: int = 0
+    training_ended: bool = False
+    # From the model that the study started from, if any: its `learnt` structures, `sites` and `cohorts`.
+    inherited: dict[str, list[str]] = {}
 
     def last_rounds(self) -> dict[str, int]:
         """The last round that each site completed."""
@@ -100,8 +116,7 @@ class History(BaseModel):
     def converged(self, patience: int | None) -> bool:
         """Whether `patience` rounds brought no better score, or training ended in an earlier attempt."""
         validated = sum(bool(each.validation) for each in self.rounds)
-        ended = bool(self.rounds and self.rounds[-1].validation)
-        return ended or (patience is not None and validated - self.best_round >= patience)
+        return self.training_ended or (patience is not None and validated - self.best_round >= patience)
 
 
 @dataclass
@@ -112,10 +127,14 @@ class Study:
     history: History
     weights: Weights = field(default_factory=dict)
     best: Weights = field(default_factory=dict)
+    extended: bool = False  # it has just been given more rounds
 
     @classmethod
-    def resume(cls, folder: StudyFolder, settings: Settings) -> "Study":
-        """The study in `folder`, with its own settings whatever the defaults have become, or a new one."""
+    def resume(cls, folder: StudyFolder, settings: Settings, *, inherit: Iterable[str] = ()) -> "Study":
+        """The study in `folder`, with its own settings whatever the defaults have become, or a new one.
+
+        It also keeps its own values for the settings in `inherit`. Of the rest, `rounds` may have grown.
+        """
         if not folder.checkpoint.exists():
             if folder.results.exists():
                 raise UserError(
@@ -124,13 +143,21 @@ class Study:
             return cls(settings, History(settings=settings.identity(), chosen=list(settings.chosen())))
         groups, record = load_checkpoint(folder.checkpoint)
         history = History.model_validate(record if "chosen" in record else format_1.history(record))
+        stored = Settings.from_stored(history.settings)
+        asked_for_rounds = "rounds" in settings.model_fields_set
+        settings = settings.changed(**stored.model_dump(include=set(inherit)))
         settings = settings.resuming(history.settings, history.chosen)
-        if changes := settings.differences(history.settings):
+        extended = asked_for_rounds and method_for(settings).rounds() > method_for(stored).rounds()
+        if changes := (settings.changed(rounds=stored.rounds) if extended else settings).differences(
+            history.settings
+        ):
             raise UserError(
                 f"This study began with other settings: {'; '.join(changes)}. "
                 "Put them back, or start a new study with another --out (in a deployment, another 'study')."
             )
-        return cls(settings, history, groups["weights"], groups["best"])
+        if extended:
+            history.settings, history.training_ended = settings.identity(), False
+        return cls(settings, history, groups["weights"], groups["best"], extended)
 
     @staticmethod
     def sites_in(folder: StudyFolder) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from fedlv import __version__
 from fedlv.measures.pooling import pool_models
+from fedlv.protocol.masks import is_masked
 from fedlv.protocol.reports import EvaluationReport, FineTuningReport
 from fedlv.study.record import Study
 
@@ -21,7 +22,7 @@ def results_of(
     return {
         "format_version": FORMAT_VERSION,
         "phantom": any(report.phantom for report in history.histograms.values()),
-        "aggregation": "plain",
+        "aggregation": "masked" if is_masked(study.settings) else "plain",
         "overall": {
             "global": pool_models(global_scores).model_dump() if global_scores else None,
             "personalized": pool_models([report.personalized for report in scores.values()]).model_dump(),

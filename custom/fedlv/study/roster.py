@@ -19,6 +19,7 @@ class Roster:
 
     def __init__(self, ask: Ask, settings: Settings, log: Callable[[str], None]) -> None:
         self._ask, self._settings, self._log = ask, settings, log
+        self._has_begun = False
         self.dropped: dict[str, str] = {}
 
     def ask(
@@ -31,7 +32,8 @@ class Roster:
     ) -> dict[str, Any]:
         """Give an order to each of `sites` (default: all) that is left, and return the reports in name order.
 
-        `accept` sees each report and its arrays as they come, and may raise `RefusedError`.
+        `accept` sees each report and its arrays as they come, and may raise `RefusedError`. The study ends as
+        soon as too few sites remain, except at its first exchange, where every site's cause is worth hearing.
         """
         asked = self._settings.sites if sites is None else sites
         orders = {site: order_for(site) for site in asked if site not in self.dropped}
@@ -47,13 +49,16 @@ class Roster:
                 accept(site, report, answer.arrays)
                 reports[site] = report
             except RefusedError as refusal:
-                self._drop(site, f"{site} {refusal}")
+                self.dropped[site] = f"{site} {refusal}"
+                self._log(f"{self.dropped[site]}.")
+                if self._has_begun:
+                    self._require_quorum()
+        self._has_begun = True
+        self._require_quorum()
         return dict(sorted(reports.items()))
 
-    def _drop(self, site: str, reason: str) -> None:
-        self.dropped[site] = reason
+    def _require_quorum(self) -> None:
         quorum, sites = self._settings.quorum, len(self._settings.sites)
         if sites - len(self.dropped) < (quorum or sites):
             rule = f"Fewer than the quorum of {quorum} remain." if quorum else "Every site is required."
-            raise UserError(f"{'; '.join(self.dropped.values())}. {rule}")
-        self._log(f"{reason}; going on without it.")
+            raise UserError(f"{'; '.join(sorted(self.dropped.values()))}. {rule}")

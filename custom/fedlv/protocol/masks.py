@@ -1,0 +1,90 @@
+"""The arithmetic of secure aggregation (Bonawitz et al., CCS 2017), which sites and server share.
+
+An update becomes fixed-point words, and masks are added modulo the word size. So their sum is exact, and
+does not depend on the masks or on the order of arrival.
+"""
+
+from collections.abc import Collection
+
+import numpy as np
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+from fedlv.checkpoint import Weights
+from fedlv.methods import method_for
+from fedlv.protocol.updates import is_statistic
+from fedlv.settings import Settings
+
+# Batch-norm variances are few and can be large, so they take wider words than the weights.
+WORDS = {"weights": np.dtype("<u4"), "statistics": np.dtype("<u8")}
+_UNITS = 2.0**22  # to 1.0; a 32-bit word then holds ±512
+
+
+def is_masked(settings: Settings) -> bool:
+    """Whether the study's updates are masked. Only several sites that train together can hide each other."""
+    method = method_for(settings)
+    can_hide = method.simultaneous and method.sends_weights and len(settings.sites) != 1
+    return settings.aggregation == "masked" and can_hide
+
+
+def threshold_for(members: Collection[str], floors: Collection[int]) -> int:
+    """The fewest sites in a sum, and the shares that undo a mask: a majority, and every site's floor."""
+    return max(2, len(members) // 2 + 1, *floors)
+
+
+def encode(change: Weights, share: float) -> Weights:
+    """`share` times `change`, as words. A last word holds 1, so that a sum counts its parts."""
+    words = {}
+    for kind, dtype in WORDS.items():
+        values = np.concatenate([*(change[name].ravel() for name in _names(change, kind)), np.zeros(1)])
+        words[kind] = np.rint(values * (share * _UNITS)).astype(np.int64).astype(dtype)
+        words[kind][-1] = 1
+    return words
+
+
+def decode(total: Weights, like: Weights, *, parts: int, share: float) -> Weights | None:
+    """The mean change in a sum of `parts` updates that hold `share` together. None if a mask is left."""
+    change = {}
+    for kind, dtype in WORDS.items():
+        if total[kind][-1] != parts:
+            return None
+        values = total[kind].view(f"<i{dtype.itemsize}") / (share * _UNITS)
+        for name in _names(like, kind):
+            change[name], values = (
+                values[: like[name].size].reshape(like[name].shape),
+                values[like[name].size :],
+            )
+    return change
+
+
+def zero_words(like: Weights) -> Weights:
+    """The empty sum of updates that are shaped `like` this."""
+    return {
+        kind: np.zeros(1 + sum(like[name].size for name in _names(like, kind)), dtype)
+        for kind, dtype in WORDS.items()
+    }
+
+
+def add_mask(words: Weights, seed: bytes, *, subtract: bool = False) -> None:
+    """Add the AES-256-CTR stream of `seed` to `words`, in place. A seed serves for one update only."""
+    stream = Cipher(algorithms.AES(seed), modes.CTR(bytes(16))).encryptor()
+    for kind, dtype in WORDS.items():
+        mask = np.frombuffer(stream.update(bytes(words[kind].nbytes)), dtype)
+        (np.subtract if subtract else np.add)(words[kind], mask, out=words[kind])
+
+
+def public_key(private: bytes) -> bytes:
+    """Of an X25519 private key."""
+    return X25519PrivateKey.from_private_bytes(private).public_key().public_bytes_raw()
+
+
+def agreed_key(private: bytes, public: bytes, purpose: str) -> bytes:
+    """The 32 bytes that both owners of two key pairs, and nobody else, can work out for `purpose`."""
+    shared = X25519PrivateKey.from_private_bytes(private).exchange(X25519PublicKey.from_public_bytes(public))
+    return HKDF(SHA256(), 32, salt=None, info=f"fedlv {purpose}".encode()).derive(shared)
+
+
+def _names(weights: Weights, kind: str) -> list[str]:
+    return sorted(name for name in weights if is_statistic(name) == (kind == "statistics"))

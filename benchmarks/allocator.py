@@ -2,13 +2,12 @@
 
 import argparse
 import json
-from contextlib import ExitStack, closing
+from collections import defaultdict
 from pathlib import Path
 from statistics import median
-from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
-from contenders import ComputeOnly
+from contenders import compute_only
 from fedlv.launch.cores import ALLOCATOR
 from measuring import hardware
 
@@ -20,24 +19,19 @@ def variants():
     return {"none": {}, "all": dict(ALLOCATOR)} | alone | (without if len(ALLOCATOR) > 2 else {})
 
 
-def race(run, rounds):
-    """Median seconds a round. The variants take turns with the machine."""
-    with TemporaryDirectory() as scratch, ExitStack() as running:
-        jobs = {}
-        for name, variables in variants().items():
-            with patch.dict(ALLOCATOR, variables, clear=True):
-                jobs[name] = running.enter_context(closing(ComputeOnly(run, Path(scratch, name))))
-            jobs[name].warm_up()
-        while any(len(job.round_seconds()) < rounds for job in jobs.values()):
-            for job in jobs.values():
-                job.take_turn()
-        return {name: median(job.round_seconds()) for name, job in jobs.items()}
+def race(run, rounds, repeats=2):
+    """Median processor seconds for a quarter of a round's arithmetic, with the variants in alternation."""
+    seconds = defaultdict(list)
+    for name, variables in [*variants().items()] * repeats:
+        with patch.dict(ALLOCATOR, variables, clear=True):
+            seconds[name] += compute_only(run, rounds, "processor", shares=4)
+    return {name: median(values) for name, values in seconds.items()}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=lambda text: Path(text).resolve(), help="a run of the default job")
-    parser.add_argument("--rounds", type=int, default=10, help="how many to time, over all cores")
+    parser.add_argument("--rounds", type=int, default=2, help="how many to time in each run")
     options = parser.parse_args()
     print(json.dumps({"round_seconds": race(options.run, options.rounds), "hardware": hardware()}, indent=1))
 

@@ -1,10 +1,15 @@
-"""The jobs that speed.py times. Each runs until it is ended, and says when its rounds began and ended."""
+"""The jobs that speed.py times. Each runs alone and uninterrupted, and gives each round's seconds."""
 
+import json
 import os
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
+
+import psutil
 
 from fedlv.checkpoint import load_checkpoint
 from fedlv.data.site import site_folders
@@ -13,73 +18,75 @@ from fedlv.settings import Settings
 from fedlv.study.progress import Progress
 from fedlv.study.record import StudyFolder
 from measuring import cores
-from turns import Job
 
 HERE = Path(__file__).resolve().parent
 ENDLESS = 10_000
 
 
-def logged(path):
-    """A log's lines of a number and a time, as the times of each number."""
-    times = {}
-    for line in path.read_text().splitlines() if path.exists() else []:
-        number, time = line.split()
-        times.setdefault(int(number), []).append(float(time))
-    return times
+def run_until(done, command, folder, env=None):
+    """Start `command`, and end all its processes once `done()`."""
+    folder.mkdir(exist_ok=True)
+    with (folder / "output.log").open("w") as output:
+        root = psutil.Popen([str(word) for word in command], env=env, stdout=output, stderr=subprocess.STDOUT)
+    try:
+        while not done():
+            if root.poll() is not None:
+                sys.exit(f"A job ended early:\n{(folder / 'output.log').read_text()[-3000:]}")
+            time.sleep(1)
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            for process in [*root.children(recursive=True), root]:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+        root.wait()
 
 
-class Fedlv(Job):
-    def __init__(self, sites, folder):
-        self.study = StudyFolder(folder / "run")
-        command = [sys.executable, "-m", "fedlv", "run", sites, "--out", self.study.root]
-        super().__init__(folder, [[*command, "--set", f"rounds={ENDLESS}"]])
-
-    def training(self):
-        return Progress.read(self.study.progress).phase == "train"
-
-    def rounds(self):
-        _, history = load_checkpoint(self.study.checkpoint)
-        return list(pairwise(each["finished"] for each in history["rounds"]))
+def intervals(times):
+    return [later - earlier for earlier, later in pairwise(times)]
 
 
-class Stock(Job):
-    def __init__(self, sites, folder, *, mixed_precision):
-        self.names, self.log = list(site_folders(sites)), folder / "rounds.log"
-        export = [sys.executable, HERE / "stock/job.py", folder, str(len(self.names)), str(ENDLESS)]
-        subprocess.run(export, check=True, capture_output=True)
-        env = os.environ | {
-            "OMP_NUM_THREADS": str(max(1, cores() // len(self.names))),
-            "OPENBLAS_NUM_THREADS": "1",
-            "FL_LOG_LEVEL": "WARNING",
-            "FEDLV_SITES": str(sites),
-            "ROUND_LOG": str(self.log),
-            "MIXED_PRECISION": "1" if mixed_precision else "",
-        }
-        command = [sys.executable, "-m", "nvflare.private.fed.app.simulator.simulator", folder / "stock"]
-        command += ["-w", folder / "workspace", "-c", ",".join(self.names), "-t", len(self.names)]
-        super().__init__(folder, [command], env)
-
-    def training(self):
-        return len(logged(self.log).get(0, [])) == len(self.names)
-
-    def rounds(self):
-        return list(pairwise(min(times) for number, times in sorted(logged(self.log).items()) if number))
+def fedlv(sites, folder, rounds, aggregation="masked"):
+    """The default job. With `patience` it validates every round, as the other contenders do."""
+    study = StudyFolder(folder / "run")
+    command = [sys.executable, "-m", "fedlv", "run", sites, "--out", study.root]
+    for setting in (f"rounds={ENDLESS}", f"patience={ENDLESS}", f"aggregation={aggregation}"):
+        command += ["--set", setting]
+    run_until(lambda: Progress.read(study.progress).round > rounds + 2, command, folder)
+    # The first round validates nothing, and the second prepares the validation slices.
+    return intervals(each["finished"] for each in load_checkpoint(study.checkpoint)[1]["rounds"][1:])[:rounds]
 
 
-class ComputeOnly(Job):
+def stock(sites, folder, rounds):
+    """NVFlare's FedAvg and MONAI's data pipeline, at fedlv's precision and with its allocator settings."""
+    names, log = list(site_folders(sites)), folder / "rounds.log"
+    export = [sys.executable, HERE / "stock/job.py", folder, str(len(names)), str(ENDLESS)]
+    subprocess.run(export, check=True, capture_output=True)
+    env = shared_machine_environment(Settings(sites=names))
+    env |= {"FL_LOG_LEVEL": "WARNING", "FEDLV_SITES": str(sites), "ROUND_LOG": str(log)}
+    env["PYTHONPATH"] = os.pathsep.join([str(HERE / "stock"), *filter(None, [env.get("PYTHONPATH")])])
+    command = [sys.executable, "-m", "nvflare.private.fed.app.simulator.simulator", folder / "stock"]
+    command += ["-w", folder / "workspace", "-c", ",".join(names), "-t", len(names)]
+
+    def starts():
+        """When the first site received each round but the first."""
+        lines = [line.split() for line in log.read_text().splitlines()] if log.exists() else []
+        numbers = sorted({int(number) for number, _ in lines} - {0})
+        return [min(float(at) for number, at in lines if int(number) == each) for each in numbers]
+
+    run_until(lambda: len(starts()) > rounds, command, folder, env)
+    return intervals(starts())[:rounds]
+
+
+def compute_only(run, rounds, kind="clock", shares=None):
     """One single-threaded process a core, which beats one process with many threads."""
-
-    def __init__(self, run, folder):
-        self.log = folder / "rounds.log"
-        env = shared_machine_environment(Settings(sites=["one"])) | {"OMP_NUM_THREADS": "1"}
-        command = [sys.executable, HERE / "compute_only.py", run, self.log]
-        super().__init__(folder, [[*command, core, cores()] for core in range(cores())], env)
-
-    def role(self, process):
-        return "client"
-
-    def training(self):
-        return len(logged(self.log)) == cores()
-
-    def rounds(self):
-        return [span for times in logged(self.log).values() for span in pairwise(times[1:])]
+    env = shared_machine_environment(Settings(sites=["one"])) | {"OMP_NUM_THREADS": "1"}
+    workers = [
+        subprocess.Popen(
+            [sys.executable, HERE / "compute_only.py", run, *map(str, (core, shares or cores(), rounds))],
+            env=env,
+            stdout=subprocess.PIPE,
+        )
+        for core in range(1 if shares else cores())
+    ]
+    by_core = [json.loads(worker.communicate()[0])[kind] for worker in workers]
+    return [sum(seconds) / len(seconds) for seconds in zip(*by_core, strict=True)]

@@ -32,11 +32,6 @@ def role_of(process):
     return "client" if "--client" in process.cmdline() else "server"
 
 
-def peak_megabytes(process):
-    lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
-    return next(round(int(line.split()[1]) / 1024) for line in lines if line.startswith("VmHWM"))
-
-
 def watch(command, log, on_tick):
     began, megabytes = time.time(), defaultdict(list)
     with log.open("w") as output:

@@ -1,49 +1,55 @@
 """A site's script as a competent MONAI user writes one for NVFlare's Client API.
 
-Network, crop, batch, loss, optimiser, augmentations and validation are fedlv's; the plumbing is stock.
+Network, precision, crop, batch, loss, optimiser, augmentations and validation are fedlv's.
 """
 
 import math
 import os
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import nvflare.client as flare
 import torch
 from monai import transforms as mt
 from monai.data import CacheDataset, DataLoader, set_track_meta
 from monai.metrics import DiceMetric
 from monai.networks.utils import one_hot
+from network import StockNetwork
+from torch.utils.data import RandomSampler
 
+from fedlv.anatomy import structures_named
 from fedlv.data.site import open_site
 from fedlv.data.splits import split_subjects
 from fedlv.learning import augment
 from fedlv.learning.crops import cavity_centre, content_box
 from fedlv.learning.loss import segmentation_loss
-from fedlv.learning.network import PackedUNet, logits_of
+from fedlv.learning.network import logits_of
 from fedlv.learning.optimiser import Optimiser
 from fedlv.learning.package import preprocessing_for
+from fedlv.methods import method_for
 from fedlv.settings import Settings
 
 SETTINGS = Settings(matching="none")
+VALUES = [structure.value for structure in structures_named(SETTINGS.structures)]
 KEYS = ["image", "label"]
-
-
-def forward(network, images):
-    return logits_of(network, images) if os.environ["MIXED_PRECISION"] else network(images)
 
 
 def cropped_scans(site, subset, size):
     """Reading happens once, before the timed rounds, so it borrows fedlv's readers."""
-    subjects = split_subjects(site.scans, SETTINGS.split_seed)[subset]
+    subjects = split_subjects(site.rows, SETTINGS.split_seed)[subset]
     preprocessing = preprocessing_for(SETTINGS, None)
     for scan in site.reader().each(scan for scan in site.scans if scan.subject in subjects):
         window = preprocessing.window(
             cavity_centre(scan.mask), scan.spacing, content_box(scan.image), (size, size)
         )
         image = torch.tensor(preprocessing.levels(scan.image, window))[:, None] / 255
-        label = torch.stack([torch.tensor(window.sample(scan.mask == value)) for value in (1, 2)], dim=1)
-        yield {"image": image, "label": label, "known": scan.has_myocardium}
+        label = torch.stack([torch.tensor(window.sample(scan.mask == value)) for value in VALUES], dim=1)
+        known = np.stack(
+            [scan.labelled.get(name, np.zeros(len(image), bool)) for name in SETTINGS.structures], 1
+        )
+        yield {"image": image, "label": label, "known": torch.tensor(known)}
 
 
 def training_loader(site):
@@ -75,12 +81,14 @@ def training_loader(site):
         ]
     )
     slices = [
-        {"image": image, "label": label, "known": scan["known"]}
+        {"image": image, "label": label, "known": known}
         for scan in cropped_scans(site, "train", augment.CONTEXT * size)
-        for image, label in zip(scan["image"], scan["label"], strict=True)
+        for image, label, known in zip(scan["image"], scan["label"], scan["known"], strict=True)
     ]
     dataset = CacheDataset(slices, transform, progress=False, copy_cache=False)
-    return DataLoader(dataset, batch_size=SETTINGS.batch_size, shuffle=True)
+    labelled = SimpleNamespace(labelled=np.stack([each["known"] for each in slices]))
+    drawn = math.ceil(method_for(SETTINGS).share_of_a_pass(labelled) * len(slices))  # as many as fedlv draws
+    return DataLoader(dataset, SETTINGS.batch_size, sampler=RandomSampler(dataset, num_samples=drawn))
 
 
 @torch.inference_mode()
@@ -88,7 +96,9 @@ def validate(network, scans):
     network.eval()
     metric = DiceMetric()
     for scan in scans:
-        predicted = one_hot(forward(network, scan["image"]).argmax(dim=1, keepdim=True), 3)[:, 1:]
+        predicted = one_hot(logits_of(network, scan["image"]).argmax(dim=1, keepdim=True), 1 + len(VALUES))[
+            :, 1:
+        ]
         metric(predicted.movedim(0, -1)[None], (scan["label"] > 0.5).movedim(0, -1)[None])
     return float(metric.aggregate("mean_batch")[0])
 
@@ -99,8 +109,8 @@ def main():
     name = flare.get_site_name()
     site = open_site(Path(os.environ["FEDLV_SITES"], name))
     loader, validation = training_loader(site), list(cropped_scans(site, "validation", SETTINGS.crop_size))
-    network = PackedUNet(SETTINGS.channels).to(memory_format=torch.channels_last)
-    optimiser = Optimiser(list(network.parameters()), SETTINGS)
+    network = StockNetwork().to(memory_format=torch.channels_last)
+    optimiser = Optimiser(network, SETTINGS)
     while flare.is_running():
         model = flare.receive()
         received = time.time()
@@ -111,7 +121,7 @@ def main():
         network.train()
         rate = SETTINGS.learning_rate * (1 + math.cos(math.pi * model.current_round / model.total_rounds)) / 2
         for batch in loader:
-            segmentation_loss(forward(network, batch["image"]), batch["label"], batch["known"]).backward()
+            segmentation_loss(logits_of(network, batch["image"]), batch["label"], batch["known"]).backward()
             optimiser.step(rate)
         meta = {"NUM_STEPS_CURRENT_ROUND": len(loader)}
         flare.send(flare.FLModel(params=network.state_dict(), metrics={"dice": dice}, meta=meta))

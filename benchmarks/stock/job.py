@@ -6,15 +6,10 @@ from pathlib import Path
 
 from nvflare.app_opt.pt.recipes.fedavg import FedAvgRecipe
 
-from fedlv.settings import Settings
-
 folder, sites, rounds = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
 FedAvgRecipe(
     name="stock",
-    model={
-        "class_path": "fedlv.learning.network.PackedUNet",
-        "args": {"channels": list(Settings().channels)},
-    },
+    model={"class_path": "network.StockNetwork"},
     min_clients=sites,
     num_rounds=rounds,
     train_script=str(Path(__file__).with_name("client.py")),

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from fedlv.anatomy import BACKGROUND, STRUCTURES, Structure
-from fedlv.data.images.volume import Volume
+from fedlv.data.images.volume import TOWARDS_APEX, Volume
 from fedlv.data.scan import LabelledScan
 from fedlv.files import atomic_writer, write_csv, write_json
 from fedlv.hospital.state import FORMAT_VERSION, SiteState
@@ -89,7 +89,7 @@ def score_structure(
 
 
 def _review_slices(segmenter: Segmenter, scan: LabelledScan, predicted: np.ndarray) -> np.ndarray:
-    """Source, matched, reference and predicted crops around the label: uint8 (4, slices, n, n)."""
+    """Source, matched, reference and predicted crops, seen from the apex: uint8 (4, slices, n, n)."""
     preprocessing = segmenter.preprocessing
     field = (preprocessing.field_size, preprocessing.field_size)
     window = preprocessing.window(cavity_centre(scan.mask), scan.spacing, content_box(scan.image), field)
@@ -101,4 +101,6 @@ def _review_slices(segmenter: Segmenter, scan: LabelledScan, predicted: np.ndarr
         values[np.argmax([window.sample(mask == value) for value in values], axis=0)]
         for mask in (scan.mask, predicted)
     ]
-    return np.array([source, preprocessing.levels(scan.image, window), *masks], np.uint8)
+    planes = np.array([source, preprocessing.levels(scan.image, window), *masks], np.uint8)
+    mirrored = scan.affine is not None and np.cross(*scan.affine[:3, 1:3].T) @ TOWARDS_APEX > 0
+    return planes[..., ::-1] if mirrored else planes

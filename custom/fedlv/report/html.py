@@ -11,15 +11,20 @@ from fedlv.report.wording import PAPILLARY_NOTE, PHANTOM_NOTE, RESEARCH_NOTE
 
 PAGE = "report.html"
 
+_TEMPLATES = Environment(loader=PackageLoader("fedlv.report"), autoescape=True, undefined=StrictUndefined)
+_TEMPLATES.filters["png"] = lambda content: f"data:image/png;base64,{b64encode(content).decode()}"
+_TEMPLATES.filters["svg"] = lambda content: f"data:image/svg+xml;base64,{b64encode(content).decode()}"
+_TEMPLATES.globals.update(
+    papillary_note=PAPILLARY_NOTE, phantom_note=PHANTOM_NOTE, research_note=RESEARCH_NOTE
+)
+
+
+def render(template: str, **values: Any) -> str:
+    """Fill in a template from report/templates."""
+    return _TEMPLATES.get_template(template).render(**values)
+
 
 def write_page(path: Path, template: str, **values: Any) -> Path:
-    """Fill in a template from report/templates, and write it to `path`."""
-    environment = Environment(
-        loader=PackageLoader("fedlv.report"), autoescape=True, undefined=StrictUndefined
-    )
-    environment.filters["png"] = lambda content: f"data:image/png;base64,{b64encode(content).decode()}"
-    page = environment.get_template(template).render(
-        papillary_note=PAPILLARY_NOTE, phantom_note=PHANTOM_NOTE, research_note=RESEARCH_NOTE, **values
-    )
-    write_bytes(path, page.encode(errors="backslashreplace"))
+    """Write what `render` gives to `path`."""
+    write_bytes(path, render(template, **values).encode(errors="backslashreplace"))
     return path

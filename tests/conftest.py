@@ -1,3 +1,4 @@
+import fcntl
 import os
 import shutil
 from pathlib import Path
@@ -18,19 +19,34 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
-def federation(tmp_path_factory):
-    """Two phantom sites. Read only."""
-    folder = tmp_path_factory.mktemp("federation") / "sites"
-    write_federation(folder, sites=2, subjects=12)
-    return folder
+def made_once(tmp_path_factory, worker_id):
+    """Calls `make(path)` in whichever of the parallel test processes first needs the path."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base if worker_id == "master" else base.parent
+
+    def path_of(name, make):
+        with (shared / f"{name}.lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (shared / f"{name}.made").exists():
+                make(shared / name)
+                (shared / f"{name}.made").touch()
+        return shared / name
+
+    return path_of
 
 
 @pytest.fixture(scope="session")
-def small_federation(tmp_path_factory):
+def federation(made_once):
+    """Two phantom sites. Read only."""
+    return (
+        made_once("federation", lambda path: write_federation(path / "sites", sites=2, subjects=12)) / "sites"
+    )
+
+
+@pytest.fixture(scope="session")
+def small_federation(made_once):
     """Two sites of few, coarse phantoms, for the many studies that run in this process. Read only."""
-    folder = tmp_path_factory.mktemp("small") / "sites"
-    write_small_sites(folder, 2)
-    return folder
+    return made_once("small", lambda path: write_small_sites(path / "sites", 2)) / "sites"
 
 
 @pytest.fixture
@@ -40,20 +56,17 @@ def site(federation, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def demo(tmp_path_factory):
+def demo(made_once):
     """A run whose models really segment phantoms. Its path has a space, which NVFlare itself cannot take."""
-    # While developing, FEDLV_TEST_DEMO can name a folder in which the run is kept between test runs.
-    out = Path(os.environ.get("FEDLV_TEST_DEMO") or tmp_path_factory.mktemp("demo") / "the demo")
-    fedlv("demo", "--out", out, "--set", "rounds=10")
-    return out
+    if kept := os.environ.get("FEDLV_TEST_DEMO"):  # an earlier one, to save its half minute while developing
+        return Path(kept)
+    return made_once("the demo", lambda path: fedlv("demo", "--out", path, "--set", "rounds=10"))
 
 
 @pytest.fixture(scope="session")
-def unbroken(federation, tmp_path_factory):
+def unbroken(federation, made_once):
     """The tiny study, run in the simulator with nothing going wrong."""
-    out = tmp_path_factory.mktemp("unbroken") / "run"
-    fedlv("run", federation, "--out", out, *sets(TINY))
-    return out
+    return made_once("unbroken", lambda path: fedlv("run", federation, "--out", path, *sets(TINY)))
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,7 @@
 Each change takes the files as `slices[slice][frame]` and alters one slice, or returns other files to add.
 """
 
-import copy
+import pickle
 
 import numpy as np
 from pydicom.uid import generate_uid
@@ -12,9 +12,14 @@ from scipy.ndimage import affine_transform
 from dicom_exports import AXIAL, changed, rounded
 
 
+def copied(files):
+    """A deep copy, made faster than `copy.deepcopy` makes it."""
+    return pickle.loads(pickle.dumps(files))
+
+
 def as_series(files, number, **values):
     """Copies of the files in a series of their own."""
-    copies = changed(copy.deepcopy(files), SeriesInstanceUID=generate_uid(), SeriesNumber=number, **values)
+    copies = changed(copied(files), SeriesInstanceUID=generate_uid(), SeriesNumber=number, **values)
     for file in copies:
         file.SOPInstanceUID = generate_uid()
     return copies
@@ -72,14 +77,14 @@ def retake(slices, index):
 
 
 def retake_in_the_same_series(slices, index):
-    earlier = spoilt(copy.deepcopy(slices[index]))
+    earlier = spoilt(copied(slices[index]))
     for old, new in zip(earlier, slices[index], strict=True):
         old.SOPInstanceUID, new.InstanceNumber = generate_uid(), new.InstanceNumber + 1000
     return earlier
 
 
 def retake_under_the_same_numbers(slices, index):
-    earlier = changed(spoilt(copy.deepcopy(slices[index])), AcquisitionNumber=1)
+    earlier = changed(spoilt(copied(slices[index])), AcquisitionNumber=1)
     for file in changed(slices[index], AcquisitionNumber=2):
         file.SOPInstanceUID = generate_uid()
     return earlier
@@ -100,10 +105,10 @@ def stopped_early(slices, index):
 
 
 def _beside(**values):
-    """Later series at the very same places, which only these values tell from the cine."""
+    """A later series at a slice's very place, which only these values tell from the cine."""
 
     def change(slices, index):
-        files = spoilt(as_series([file for each in slices[:3] for file in each], 50))
+        files = spoilt(as_series(slices[index], 50))
         for keyword, value in values.items():
             for file in files:
                 setattr(file, keyword, value(file) if callable(value) else value)
@@ -136,9 +141,7 @@ ADDITIONS = {
     "a spoilt take under the same numbers": retake_under_the_same_numbers,
     "an aborted retake": aborted_retake,
     "a copy": lambda slices, index: as_series(slices[index], 60),
-    "some files again": lambda slices, index: changed(
-        copy.deepcopy(slices[index][2:5]), SOPInstanceUID="1.2"
-    ),
+    "some files again": lambda slices, index: changed(copied(slices[index][2:5]), SOPInstanceUID="1.2"),
     "phase": _beside(ImageType=["ORIGINAL", "PRIMARY", "P"]),
     "real": _beside(ImageType=["ORIGINAL", "PRIMARY", "R"]),
     "Philips' imaginary": _beside(ImageType=["ORIGINAL", "PRIMARY", "I_FFE", "I", "FFE"]),
@@ -150,9 +153,6 @@ ADDITIONS = {
     "perfusion, timed from the start": _beside(TriggerTime=lambda file: 12 * file.TriggerTime),
     "flow": _beside(SequenceName="*fl2d1_v150in"),
     "tagging": _beside(SeriesDescription="SA grid tagging"),
-    "a long-axis stack": _beside(
-        ImageOrientationPatient=rounded(AXIAL),
-        ImagePositionPatient=lambda file: rounded(file.ImagePositionPatient),
-    ),
+    "a long-axis cine": _beside(ImageOrientationPatient=rounded(AXIAL)),
     "late enhancement": lambda slices, index: spoilt(as_series([each[8] for each in slices], 70)),
 }

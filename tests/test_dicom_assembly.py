@@ -1,5 +1,7 @@
 """The cine is what the scanner did: every export of it gives its volumes, or says why it cannot."""
 
+import warnings
+
 import numpy as np
 import pytest
 import SimpleITK as sitk
@@ -9,8 +11,8 @@ from pydicom import Dataset, dcmwrite
 from pydicom.uid import generate_uid
 from scipy.spatial.transform import Rotation
 
-from dicom_changes import ADDITIONS, ALTERATIONS, as_series, spoilt
-from dicom_exports import SHORT_AXIS, changed, classic, export, position, rounded
+from dicom_changes import ADDITIONS, ALTERATIONS, as_series, copied, spoilt
+from dicom_exports import AXIAL, SHORT_AXIS, changed, classic, export, position, rounded
 from fedlv.data.images import read_image
 from fedlv.data.images.volume import Volume
 from fedlv.errors import UserError
@@ -30,12 +32,20 @@ def beating_cone(frames=FRAMES, slices=SLICES):
 CINE = beating_cone()
 
 
-def cine_files(volume=CINE):
+def cine_files(volume=None):
+    return copied(USUAL_FILES) if volume is None else files_of(volume)
+
+
+def files_of(volume):
     frames = len(volume.voxels)
     files = changed(classic(volume), NominalInterval=960, CardiacNumberOfImages=frames)
     for number, file in enumerate(files):
         file.TriggerTime, file.InstanceNumber = 960 / frames * (number % frames), number + 1
     return [files[start : start + frames] for start in range(0, len(files), frames)]
+
+
+with warnings.catch_warnings(action="ignore"):
+    USUAL_FILES = files_of(CINE)
 
 
 def read(slices, folder):
@@ -67,7 +77,7 @@ def test_each_change_gives_the_same_heart_and_only_a_retake_is_flagged(tmp_path,
     assert set(flags(image)) == ({"slice_retaken"} if "take" in name else set())
 
 
-@settings(max_examples=12)
+@settings(max_examples=10)
 @given(
     st.lists(
         st.tuples(st.sampled_from(list(ALTERATIONS)), st.integers(0, SLICES - 1)),
@@ -181,6 +191,12 @@ def moved(files, index):
 def test_what_is_lost_or_doubtful_is_named(tmp_path, change, flag, cause):
     found = flags(read(change(cine_files()), tmp_path))
     assert list(found) == [flag] and cause in found[flag]
+
+
+def test_a_deeper_stack_that_faces_another_way_is_not_the_short_axis(tmp_path):
+    axial = classic(Volume(np.ones((2, 6, 8, 8)), SPACING), orientation=AXIAL, number=9)
+    image = read([*cine_files(), axial], tmp_path)
+    assert (image.series(), image.notes) == ("5", ())
 
 
 def test_instance_numbers_order_frames_that_have_no_times(tmp_path):

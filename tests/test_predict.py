@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from dicom_exports import classic, export
+from fedlv.cli.predicting import predict_scans
 from fedlv.data.images.volume import Volume
 from fedlv.data.phantoms import save_nifti
 from fedlv.errors import UserError
@@ -128,6 +129,16 @@ def test_a_blank_frame_or_slice_is_flagged_and_spoils_nothing_else(predictor, he
     assert prediction.mask[0, :6].any(axis=(1, 2)).tolist() == [True, True, True, False, True, True]
 
 
+def test_mixed_up_axes_and_shuffled_frames_give_no_numbers(predictor, heart, tmp_path):
+    voxels, spacing = heart[0].voxels, heart[0].spacing
+    save_nifti(voxels[:, 3], spacing, tmp_path / "slice.nii")
+    with pytest.raises(UserError, match=r"slice\.nii: the axes are mixed up"):
+        predictor(tmp_path / "slice.nii")
+    save_nifti(voxels[[0, 4, 9, 3, 8, 5, 1, 6, 2, 7], :6], spacing, tmp_path / "cine.nii")
+    measurement = predictor(tmp_path / "cine.nii").measurement
+    assert measurement.failed and measurement.flags[0].startswith("frames_out_of_order")
+
+
 def test_a_heart_cut_by_the_images_edge_is_flagged(predictor, heart, scan):
     middle = int(np.nonzero(heart[1][0] == 1)[1].mean())
     assert (
@@ -135,14 +146,14 @@ def test_a_heart_cut_by_the_images_edge_is_flagged(predictor, heart, scan):
     )
 
 
-def test_a_batch_outlives_a_bad_scan_and_keeps_namesakes_apart(demo, scan, tmp_path):
+def test_a_batch_outlives_a_bad_scan_and_keeps_namesakes_apart(demo, scan, tmp_path, capsys):
     twin = rewrite(scan, lambda image: image[:, :, :8], target=tmp_path / "HEART.nii")
     broken = tmp_path / "=1+1.nii.gz"
     broken.write_text("broken")
     out = tmp_path / "out"
-    assert "2 of 4" in fedlv(
-        "predict", demo / "global", broken, scan, "absent", twin, "--out", out, succeeds=False
-    )
+    with pytest.raises(UserError, match="2 of 4"):
+        predict_scans(demo / "global", [broken, scan, tmp_path / "absent", twin], out, "cpu")
+    assert capsys.readouterr().out.startswith("Device: cpu\n")
     rows = load_csv(out / "measurements.csv")
     assert [row["scan"] for row in rows] == ["'=1+1.nii.gz", "heart.nii.gz", "absent", "HEART.nii"]
     assert (rows[0]["lv_ml"], rows[0]["flags"][:24]) == ("", "unreadable: not readable")

@@ -111,7 +111,7 @@ def test_no_heart_gives_no_numbers(predictor, scan, change):
 def test_a_rejected_look_alike_does_not_hide_the_heart(demo, heart, monkeypatch):
     segmenter, (volume, masks) = Segmenter(Model.load(demo / "global"), choose_device("cpu")), heart
     places = [(3.0, 3.0), cavity_centre(masks[0])]
-    monkeypatch.setattr(segmenter, "_likely_hearts", lambda volume, content: places)
+    monkeypatch.setattr(segmenter._search, "likely_centres", lambda volume, content: places)
     found = segmenter.segment(Volume(volume.voxels[:1], volume.spacing)).mask[0]
     assert dice(found == 1, masks[0] == 1) > 0.85
 
@@ -171,7 +171,7 @@ def test_a_batch_outlives_a_bad_scan_and_keeps_namesakes_apart(demo, scan, tmp_p
         (lambda folder: (folder / "model.safetensors").write_bytes(b"\x80\x04N."), "damaged"),
         (
             lambda folder: (folder / "model.json").write_text(
-                json.dumps(load_json(folder / "model.json") | {"format_version": 2})
+                json.dumps(load_json(folder / "model.json") | {"format_version": 99})
             ),
             "Upgrade",
         ),

@@ -21,7 +21,12 @@ def check_folder(folder: Path, out: Path | None) -> None:
     if out:
         claim_folder(out, "check", outside=[site.folder, site.source])
     drawn: list[Path] = []
-    found = inspect_site(site, lambda scan: out and drawn.append(_draw(scan, out, len(drawn) + 1)))
+
+    def draw(scan: LabelledScan) -> None:
+        if out:
+            drawn.append(_draw(scan, out, len(drawn) + 1))
+
+    found = inspect_site(site, draw)
     by_value = any(volume_stem(row.label) for row in site.rows)
     labels = f" Labels: {describe(site.labels)}." if by_value else ""
     skipped = f" {site.unlabelled} unlabelled subjects are skipped." if site.unlabelled else ""

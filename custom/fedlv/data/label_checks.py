@@ -87,7 +87,7 @@ def _swap_problem(scan: LabelledScan, label: np.ndarray, mask: np.ndarray, value
 
 
 def _is_wide(label: np.ndarray, inner: int, outer: int) -> bool:
-    return np.count_nonzero(label == inner) > _MAX_HOLLOW * np.count_nonzero(label == outer)
+    return bool((label == inner).sum() > _MAX_HOLLOW * (label == outer).sum())
 
 
 def _mirror_problem(image: np.ndarray, box: tuple[slice, ...], cavity: np.ndarray) -> str | None:

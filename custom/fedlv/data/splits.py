@@ -1,7 +1,9 @@
 """Training, validation and test subsets. The unit is the subject, so ED and ES stay together."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 
 from fedlv.data.scan import Scan
 from fedlv.errors import UserError
@@ -21,13 +23,29 @@ def draw_order(subjects: Iterable[str], seed: int) -> list[str]:
 
 def split_subjects(scans: Sequence[Scan], seed: int) -> Splits:
     """Follow the `split` column if there is one, and otherwise draw 50/25/25."""
+    return extend_splits(scans, seed, {})
+
+
+def extend_splits(scans: Sequence[Scan], seed: int, kept: Mapping[str, str]) -> Splits:
+    """Splits in which the subjects in `kept` have the subset given there. The rest restore 50/25/25."""
     if any(scan.split for scan in scans):
+        for scan in scans:
+            if scan.split and kept.get(scan.subject, scan.split) != scan.split:
+                raise UserError(
+                    f"cases.csv puts {scan.subject} in {scan.split}, but an earlier study had them in "
+                    f"{kept[scan.subject]}. A subject keeps its subset, so correct the 'split' column."
+                )
         return _given_splits(scans)
-    shuffled = draw_order((scan.subject for scan in scans), seed)
-    train_end = (len(shuffled) + 1) // 2
-    validation_end = train_end + (len(shuffled) - train_end) // 2
-    parts = (shuffled[:train_end], shuffled[train_end:validation_end], shuffled[validation_end:])
-    return {subset: sorted(part) for subset, part in zip(SUBSETS, parts, strict=True)}
+    order = draw_order((scan.subject for scan in scans), seed)
+    splits = {subset: [each for each in order if kept.get(each) == subset] for subset in SUBSETS}
+    train = (len(order) + 1) // 2
+    validation = (len(order) - train) // 2
+    wanted = dict(zip(SUBSETS, (train, validation, len(order) - train - validation), strict=True))
+    new, places = [each for each in order if each not in kept], Counter[str]()
+    for _ in new:
+        places[max(SUBSETS, key=lambda subset: wanted[subset] - len(splits[subset]) - places[subset])] += 1
+    dealt = iter(new)
+    return {subset: sorted([*splits[subset], *islice(dealt, places[subset])]) for subset in SUBSETS}
 
 
 def _given_splits(scans: Sequence[Scan]) -> Splits:

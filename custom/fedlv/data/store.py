@@ -111,5 +111,5 @@ def _load(path: Path, key: str, row: Scan) -> list[LabelledScan]:
                 tuple(entry["notes"]),
                 archive.get(f"affine{number}"),
             )
-            for number, entry in enumerate(json.loads(archive[key]))
+            for number, entry in enumerate(json.loads(bytes(archive[key])))
         ]

@@ -7,9 +7,11 @@ from typing import Any
 
 from fedlv.data.checks import inspect_site, require_sound
 from fedlv.data.site import Site
-from fedlv.data.splits import Splits, split_subjects
+from fedlv.data.splits import Splits, extend_splits
 from fedlv.data.store import forget_others
 from fedlv.files import read_json, write_bytes, write_json
+from fedlv.hospital.earlier_studies import stored_splits
+from fedlv.hospital.register import Register
 from fedlv.hospital.state import FORMAT_VERSION, SiteState
 from fedlv.protocol.faults import Fault, SiteError
 from fedlv.settings import Settings
@@ -44,10 +46,18 @@ def with_store(site: Site, state: SiteState) -> Site:
     return replace(site, store=_store(state))
 
 
-def enrol(site: Site, state: SiteState, settings: Settings, *, checked: bool = False) -> Splits:
+def enrol(
+    site: Site,
+    state: SiteState,
+    settings: Settings,
+    *,
+    checked: bool = False,
+    register: Register | None = None,
+) -> Splits:
     """Check the data and fix the splits or, in a study under way, make sure that nothing has changed.
 
-    `checked` says that `require_sound` has already passed the site.
+    `checked` says that `require_sound` has already passed the site. In a deployment, the `register` holds
+    the subsets that the site's earlier studies gave.
     """
     site = with_store(site, state)
     stored = read_json(state.enrolment) if state.enrolment.exists() else None
@@ -80,12 +90,22 @@ def enrol(site: Site, state: SiteState, settings: Settings, *, checked: bool = F
             )
     if not checked:
         require_sound(site)
-    splits = split_subjects(site.rows, settings.split_seed)
+    if register:
+        splits = register.splits(state, settings.split_seed)
+    else:
+        inherited = inherited_subsets(state)
+        kept = read_json(inherited)["subsets"] if inherited.exists() else {}
+        splits = extend_splits(site.rows, settings.split_seed, kept)
     state.enrolment.unlink(missing_ok=True)
     _clear_cache(site, state)
     write_json(state.splits, {"format_version": FORMAT_VERSION, "subjects": splits})
     write_json(state.enrolment, enrolment)
     return splits
+
+
+def inherited_subsets(state: SiteState) -> Path:
+    """The subsets that a run takes over from the model that it starts from."""
+    return state.root / "inherited.json"
 
 
 def _only_more_rounds(settings: Settings, stored: dict[str, Any]) -> bool:
@@ -129,9 +149,7 @@ def _first_splits(site: Site, state: SiteState, *, checked: bool) -> Splits | No
 
     If it did, the study is refused or, if it has not begun, None asks for new splits.
     """
-    today = {row.stored_as[0]: row.subject for row in site.rows if row.stored_as}
-    stored = read_json(state.splits)["subjects"]
-    splits = {subset: sorted({today.get(name, name) for name in names}) for subset, names in stored.items()}
+    splits = stored_splits(state, site)
     twice = [name for name in site.subjects if sum(name in names for names in splits.values()) > 1]
     causes = [f"{name} is in two of its subsets." for name in twice]
     verified = state.cache / "one-name-a-heart"

@@ -10,9 +10,11 @@ from fedlv.checkpoint import Weights
 from fedlv.data.site import Site
 from fedlv.data.splits import Splits
 from fedlv.files import write_bytes
+from fedlv.histogram import BINS, matching_map
 from fedlv.hospital.dataset import SiteDataset
 from fedlv.hospital.enrolment import with_store
 from fedlv.hospital.evaluation import evaluate
+from fedlv.hospital.register import Register, Withheld
 from fedlv.hospital.round_state import RoundState
 from fedlv.hospital.state import SiteState
 from fedlv.learning.cache import SliceCache
@@ -22,7 +24,7 @@ from fedlv.learning.network import get_weights, output_layer, set_weights, weigh
 from fedlv.learning.package import Model
 from fedlv.learning.trainer import Trainer, steps_in
 from fedlv.learning.validation import Validation, validate
-from fedlv.measures.means import DiceScores
+from fedlv.measures.means import MAX_COUNT, DiceScores
 from fedlv.measures.scores import summarise_models
 from fedlv.methods import LocalTraining, method_for
 from fedlv.protocol.faults import Fault, SiteError
@@ -31,6 +33,7 @@ from fedlv.protocol.reports import (
     AmplitudeReport,
     EvaluationReport,
     FineTuningReport,
+    HistogramReport,
     MatchReport,
     TrainingReport,
     ValidationReport,
@@ -43,7 +46,8 @@ class Participant:
     """Carries out orders. A mean over fewer than `min_scored` subjects is withheld.
 
     `on_step` runs between scans and batches, and may raise to stop. `pooled` names the sites whose slices
-    this one trains on, in a centralised simulation.
+    this one trains on, in a centralised simulation. The `register` withholds the means that, beside those of
+    the site's earlier studies, would single out a few subjects.
     """
 
     def __init__(
@@ -57,6 +61,7 @@ class Participant:
         min_scored: int,
         on_step: Callable[[], None] = lambda: None,
         pooled: Sequence[SiteState] = (),
+        register: Register | None = None,
     ) -> None:
         self._name, self._state, self._settings = name, state, settings
         self._min_scored, self._pooled = min_scored, pooled
@@ -66,6 +71,7 @@ class Participant:
         if site.config.threads:
             torch.set_num_threads(site.config.threads)
         self.data = SiteDataset(with_store(site, state), splits, state, settings, self._device, on_step)
+        self._withheld = register.clear(splits, self.data.histogram().histogram) if register else Withheld()
         self._trainer = Trainer(settings, self._device, on_step)
         self._network = network = self._trainer.network
         local_layers = self._method.local_layers(network)
@@ -73,15 +79,26 @@ class Participant:
         self._has_own_output = output_layer(network) in local_layers
         self._first_shared, self._first_local = self._split(get_weights(network))
 
+    def histogram(self) -> HistogramReport:
+        """Step 1."""
+        report, earlier = self.data.histogram(), self._withheld.histogram
+        return report.model_copy(update={"histogram": list(earlier)}) if earlier else report
+
     def amplitude(self) -> AmplitudeReport:
         """Only a study whose method needs it gets an answer."""
         if not self._method.shares_amplitude:
             raise SiteError(Fault.BAD_CONFIGURATION, "This study's method has no use for an amplitude.")
-        return self.data.amplitude()
+        return AmplitudeReport(amplitude=None) if "train" in self._withheld.subsets else self.data.amplitude()
 
     def match(self, order: MatchOrder) -> tuple[MatchReport, Weights]:
         """Step 3. The first weights depend on the seed alone."""
-        return self.data.match(order), self._first_shared if order.first_weights else {}
+        report = self.data.match(order)
+        if self._withheld.histogram:  # send only what follows from the two histograms that the server has
+            matched = np.array(self._withheld.histogram)
+            if order.histogram and self._settings.matching != "none":
+                matched = np.bincount(matching_map(matched, np.array(order.histogram)), matched, BINS)
+            report = MatchReport(histogram=matched.clip(0, 1).tolist())
+        return report, self._first_shared if order.first_weights else {}
 
     def train(self, order: TrainingOrder, weights: Weights) -> tuple[TrainingReport, Weights]:
         """Step 4. Returns the change in the shared weights."""
@@ -100,7 +117,8 @@ class Participant:
         slices = len(local.slices)
         per_pass = steps_in(slices, self._settings.batch_size, self._method.share_of_a_pass(local.slices))
         steps = len(self._method.epochs(order.round)) * per_pass
-        return TrainingReport(slices=slices, steps=steps, loss=loss, validation=validation), change
+        shown = None if "train" in self._withheld.subsets else loss
+        return TrainingReport(slices=slices, steps=steps, loss=shown, validation=validation), change
 
     def weight_in_mean(self) -> float:
         """How much this site's update counts."""
@@ -136,10 +154,10 @@ class Participant:
             sites=order.sites,
             cohorts=order.cohorts,
         ).save(self._state.model)
-        shown = before.means(self._min_scored)
+        shown = before.means(self._floor("validation"))
         return FineTuningReport(
             before=shown,
-            after=after.means(self._min_scored),
+            after=after.means(self._floor("validation")),
             kept_fine_tuned=None if shown.mean is None else fine_tuned,
         )
 
@@ -154,8 +172,12 @@ class Participant:
             shared = personalized if unchanged else Segmenter(model, self._device)
         phantom = self.data.histogram().phantom
         scores = evaluate(personalized, shared, self.data.scans("test"), self._state, phantom=phantom)
-        means = summarise_models(scores, self._min_scored)
+        means = summarise_models(scores, self._floor("test"))
         return EvaluationReport(global_model=means.get("global"), personalized=means["personalized"])
+
+    def _floor(self, subset: str) -> int:
+        """How many subjects must stand behind a mean of this subset, or of "all", for it to leave."""
+        return MAX_COUNT if subset in self._withheld.subsets else self._min_scored
 
     def _resume(self, weights: Weights, previous: int) -> RoundState:
         carried = RoundState.after_round(self._state.checkpoints, previous)
@@ -178,7 +200,7 @@ class Participant:
         scores = self._validate(for_site=bool(self._local_names))
         if self._local_names:
             carried.keep_if_best(get_weights(self._network), scores.means().mean)
-        return scores.means(self._min_scored)
+        return scores.means(self._floor("validation"))
 
 
 def personalize_alone(

@@ -41,7 +41,7 @@ def mask_of(label: np.ndarray, legend: Legend) -> tuple[np.ndarray, np.ndarray |
 
 def around(label: np.ndarray, margin: int = 0) -> tuple[slice, ...]:
     """The index of every slice, cut down to the label's rows and columns and `margin` pixels more."""
-    flat = label.any(axis=0)
+    flat = np.asarray(label.any(axis=0))
     filled = (np.flatnonzero(flat.any(axis=axis)) for axis in (1, 0))
     return (
         slice(None),

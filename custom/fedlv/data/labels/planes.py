@@ -24,10 +24,10 @@ _MAX_TILT = 0.1  # radians
 def references_in(items: Iterable[Dataset]) -> list[Reference]:
     """The images that the items of a DICOM sequence refer to."""
     return [
-        (str(item.ReferencedSOPInstanceUID), None if number is None else int(number) - 1)
+        (str(item.ReferencedSOPInstanceUID), int(number) - 1 if number else None)
         for item in items
         if item.get("ReferencedSOPInstanceUID")
-        for number in np.ravel(item.get("ReferencedFrameNumber") or None)
+        for number in np.ravel(item.get("ReferencedFrameNumber") or 0)
     ]
 
 

@@ -11,7 +11,6 @@ from pydicom.filereader import read_partial
 from fedlv.data.folder import is_clutter, volume_stem, walk_files
 from fedlv.data.images import Image, read_image
 from fedlv.data.images.dicom_files import check_inflated_size, is_dicom
-from fedlv.data.images.mixed_axes import check_axes
 from fedlv.data.labels.contour_text import CONTOUR_NAME, text_regions
 from fedlv.data.labels.cvi42 import cvi42_regions
 from fedlv.data.labels.dicom_seg import seg_regions
@@ -38,7 +37,7 @@ def read_pair(scan: Path, labels: Sequence[Path], legend: Legend, own: Legend) -
             raise UserError(f"{missing[0]}: no such file. Check the name.")
         files = [file for path in labels for file in (_files_in(path) if path.is_dir() else [path])]
         if not any(map(volume_stem, files)):
-            image = _read_grey(scan)
+            image = read_image(scan)
             regions = [region for file in files for region in _regions(file, image)]
             return image, compose(regions, image, own, labels[0])
     if len(files) > 1:
@@ -47,18 +46,8 @@ def read_pair(scan: Path, labels: Sequence[Path], legend: Legend, own: Legend) -
             "with its phase and frame."
         )
     mask = MaskFile(files[0])  # first, because it shrinks once it is read
-    image = _read_grey(scan)
+    image = read_image(scan)
     return image, mask.on(image, legend, own)
-
-
-def _read_grey(path: Path) -> Image:
-    image = read_image(path)
-    if not image.sources:  # DICOM's headers leave no doubt about the axes
-        try:
-            check_axes(image.volume)
-        except UserError as error:
-            raise UserError(f"{path}: {error}") from None
-    return image
 
 
 def _files_in(folder: Path) -> list[Path]:

@@ -107,7 +107,7 @@ def _frames(regions: list[Region]) -> list[int | None]:
     # A slice with fewer frames than the cine shows one image at two of them.
     votes = Counter(frame for region in regions for frame in region.frames)
     chosen = [max(region.frames, key=votes.__getitem__, default=None) for region in regions]
-    in_file = defaultdict(set)
+    in_file: dict[Path, set[int | None]] = defaultdict(set)
     for region, frame in zip(regions, chosen, strict=True):
         in_file[region.file] |= {frame} - {None}
     for region in regions:

@@ -1,0 +1,53 @@
+"""What a study's folder tells of the subjects that it used, for studies from before the register."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from fedlv.data.site import Site
+from fedlv.data.splits import Splits
+from fedlv.files import read_json
+from fedlv.hospital.state import SiteState
+from fedlv.settings import Settings
+
+
+@dataclass(frozen=True)
+class EarlierStudy:
+    """`splits` are under today's names. `histogram` is None if the study never got as far as sending it.
+
+    `unchanged` says that its subjects' files are provably as they were.
+    """
+
+    splits: Splits
+    seed: int
+    histogram: Sequence[float] | None
+    unchanged: bool
+
+
+def stored_splits(state: SiteState, site: Site) -> Splits:
+    """A study's splits under today's names. fedlv 0.1.0 took nnU-Net's P-ED and P-ES for two subjects."""
+    today = {name.casefold(): name for name in site.subjects}
+    today |= {row.stored_as[0].casefold(): row.subject for row in site.rows if row.stored_as}
+    stored = read_json(state.splits)["subjects"]
+    return {
+        subset: sorted({today.get(each.casefold(), each) for each in stored[subset]}) for subset in stored
+    }
+
+
+def read_earlier_study(state: SiteState, site: Site) -> EarlierStudy:
+    """The study in `state`, as it bears on the subjects that `site` has now."""
+    enrolment, splits = read_json(state.enrolment), stored_splits(state, site)
+    settings = Settings.from_stored(enrolment["settings"])
+    sent = ((state.histograms, "before"), (state.cache / "histogram.json", "histogram"))
+    histogram = next((read_json(path)[key] for path, key in sent if path.exists()), None)
+    used = {name for names in splits.values() for name in names}
+    if histogram and not used <= set(site.subjects):
+        from fedlv.hospital.cohort import CohortFinder  # it needs torch, which `check` does without
+
+        # Subjects may have been renamed, but the training histogram still shows who they are.
+        if trained := CohortFinder(site, settings).by_histogram(histogram):
+            splits = {subset: sorted(set(names) - trained) for subset, names in splits.items()}
+            splits["train"] = sorted(trained)
+    same_subjects = replace(site, rows=tuple(row for row in site.rows if row.subject in used))
+    return EarlierStudy(
+        splits, settings.split_seed, histogram, same_subjects.fingerprint() == enrolment["data"]
+    )

@@ -1,0 +1,33 @@
+"""Carrying a model's subsets into a new run that starts from it, so that its test subjects stay new to it."""
+
+from pathlib import Path
+
+from fedlv.data.site import Site
+from fedlv.data.splits import SUBSETS
+from fedlv.errors import UserError
+from fedlv.files import write_json
+from fedlv.hospital.enrolment import inherited_subsets
+from fedlv.hospital.state import FORMAT_VERSION, SiteState
+from fedlv.hospital.tracing import find_exposure
+from fedlv.learning.package import Model
+from fedlv.settings import Settings
+
+
+def inherit_subsets(package: Path, site: Site, state: SiteState, settings: Settings) -> None:
+    """Before `enrol`: subjects keep the subset that they had for this model, and none in doubt is tested."""
+    if state.histograms.exists():
+        return
+    description = Model.load(package).description
+    seed = Settings.from_stored(
+        description.provenance.get("settings"), source=package / "model.json"
+    ).split_seed
+    if seed != settings.split_seed:
+        raise UserError(
+            f"{package} was trained with split_seed {seed}, and its subjects keep their subsets. "
+            f"Give --set split_seed={seed}."
+        )
+    roles = find_exposure(package, description, site).roles
+    kept = {name: "validation" if role == "unknown" else role for name, role in roles.items()}
+    subsets = {name: subset for name, subset in kept.items() if subset in SUBSETS}
+    write_json(inherited_subsets(state), {"format_version": FORMAT_VERSION, "subsets": subsets})
+    state.enrolment.unlink(missing_ok=True)  # splits drawn without them must not stand

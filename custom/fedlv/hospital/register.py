@@ -1,0 +1,156 @@
+"""What a site remembers across its studies: each patient's subset, and whose means it has sent."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedlv.data.site import Site
+from fedlv.data.splits import SUBSETS, Splits, extend_splits
+from fedlv.files import atomic_writer, exclusive, read_json, write_json
+from fedlv.hospital.differencing import UNKNOWN_VERSION, exposes_few
+from fedlv.hospital.earlier_studies import EarlierStudy, read_earlier_study
+from fedlv.hospital.state import FORMAT_VERSION, SiteState
+from fedlv.hospital.subjects import Subject, read_subjects, recognise
+from fedlv.protocol.faults import Fault, SiteError
+
+FOLDER = ".subjects"  # no study can have this name
+ALL = "all"  # beside the subsets: the means that describe the whole site
+
+
+@dataclass(frozen=True)
+class Withheld:
+    """The `subsets`, or ALL, whose means must not leave. `histogram` stands in for the training subjects'."""
+
+    subsets: frozenset[str] = frozenset()
+    histogram: Sequence[float] | None = None
+
+
+class Register:
+    """The register in the state folder `root`, as it bears on `site`'s subjects of today.
+
+    It outlives the studies, so that deleting one or reusing its name undoes nothing.
+    """
+
+    def __init__(self, root: Path, site: Site) -> None:
+        self._root, self._site = root, site
+        self._record: dict[str, Any] = {}
+        self._hearts: dict[str, str] = {}  # by today's names
+
+    def splits(self, state: SiteState, seed: int) -> Splits:
+        """The splits of a new study, in which every known patient keeps their subset."""
+        with self._opened() as record:
+            if not any(row.split for row in self._site.rows):
+                if record["seeds"] and seed not in record["seeds"]:
+                    raise SiteError(
+                        Fault.SETTINGS_CHANGED,
+                        f"{self._root}: the subjects were split with split_seed {record['seeds'][0]}, "
+                        f"and keep their subsets in every study. Use that seed, not {seed}.",
+                    )
+                record["seeds"] = record["seeds"] or [seed]
+            subsets = {name: record["subsets"].get(heart) for name, heart in self._hearts.items()}
+            splits = extend_splits(
+                self._site.rows, seed, {name: each for name, each in subsets.items() if each}
+            )
+            record["subsets"] |= {self._hearts[name]: subset for subset in splits for name in splits[subset]}
+            record["studies"] = sorted({*record["studies"], state.root.name})
+        return splits
+
+    def clear(self, splits: Splits, histogram: Sequence[float]) -> Withheld:
+        """Decide which of a study's means may leave, and count those as sent from now on."""
+        limits = self._site.config.privacy
+        floors = dict.fromkeys((ALL, "train"), limits.min_training_subjects)
+        with self._opened() as record:
+            cohorts = self._cohorts(splits, known=True)
+            risky = {
+                subset
+                for subset, cohort in cohorts.items()
+                if exposes_few(
+                    cohort,
+                    [sent["hearts"] for sent in record["sent"][subset]],
+                    floors.get(subset, limits.min_scored_subjects),
+                    scored=subset not in floors,
+                )
+            }
+            withheld = frozenset(cohorts if ALL in risky else risky)
+            for subset in cohorts.keys() - withheld:
+                self._note_sent(subset, cohorts[subset], histogram)
+            if "train" not in withheld:
+                return Withheld(withheld)
+            nearest = min(
+                record["sent"]["train"], key=lambda sent: len(sent["hearts"].keys() ^ cohorts["train"])
+            )
+            return Withheld(withheld, nearest["histogram"])
+
+    @cached_property
+    def _subjects(self) -> dict[str, Subject]:
+        return read_subjects(self._site)
+
+    @contextmanager
+    def _opened(self) -> Iterator[dict[str, Any]]:
+        """The record, brought up to date. It is saved only if the block succeeds."""
+        folder, subjects = self._root / FOLDER, self._subjects
+        path, pictures = folder / "register.json", folder / "textures.npz"
+        folder.mkdir(parents=True, exist_ok=True)
+        with exclusive(folder):
+            empty = {"names": {}, "subsets": {}, "seeds": [], "studies": []}
+            empty["sent"] = {subset: [] for subset in (ALL, *SUBSETS)}
+            record = self._record = (
+                read_json(path) if path.exists() else {"format_version": FORMAT_VERSION} | empty
+            )
+            textures = {}
+            if pictures.exists():
+                with np.load(pictures) as stored:
+                    textures = {heart: stored[heart] for heart in stored if heart in record["names"]}
+            self._hearts = recognise(subjects, record["names"], textures)
+            for name, subject in subjects.items():
+                heart = self._hearts.setdefault(name, str(len(record["names"])))
+                record["names"][heart], textures[heart] = name, subject.texture
+            for enrolment in sorted(self._root.glob(f"*/{SiteState(Path()).enrolment}")):
+                if enrolment.parent.name not in record["studies"]:
+                    self._take_in(read_earlier_study(SiteState(enrolment.parent), self._site))
+                    record["studies"].append(enrolment.parent.name)
+            yield record
+            with atomic_writer(pictures) as file:
+                np.savez_compressed(file, **textures)
+            write_json(path, record)
+
+    def _take_in(self, study: EarlierStudy) -> None:
+        """A study from before the register. Of two subsets, a patient keeps the more exposed."""
+        record = self._record
+        absent = {name: heart for heart, name in record["names"].items() if name not in self._hearts}
+        for subset, names in study.splits.items():
+            for name in names:
+                heart = self._hearts.setdefault(name, absent.get(name, str(len(record["names"]))))
+                record["names"][heart] = name
+                record["subsets"][heart] = min(
+                    subset, record["subsets"].get(heart, subset), key=SUBSETS.index
+                )
+        if study.seed not in record["seeds"]:
+            record["seeds"].append(study.seed)
+        for subset, cohort in self._cohorts(study.splits, known=study.unchanged).items():
+            if study.histogram:
+                self._note_sent(subset, cohort, study.histogram)
+        self._hearts = {name: self._hearts[name] for name in self._subjects}
+
+    def _cohorts(self, splits: Splits, *, known: bool) -> dict[str, dict[str, Any]]:
+        def member(name: str) -> list[Any]:
+            subject = self._subjects.get(name)
+            return [
+                subject.version if subject and known else UNKNOWN_VERSION,
+                subject.measurable if subject else [],
+            ]
+
+        groups = splits | {ALL: [name for names in splits.values() for name in names]}
+        return {
+            subset: {self._hearts[name]: member(name) for name in names} for subset, names in groups.items()
+        }
+
+    def _note_sent(self, subset: str, hearts: dict[str, Any], histogram: Sequence[float]) -> None:
+        sent = self._record["sent"][subset]
+        if all(each["hearts"] != hearts for each in sent):
+            sent.append({"hearts": hearts} | ({"histogram": list(histogram)} if subset == "train" else {}))

@@ -1,0 +1,58 @@
+"""A site's subjects as the register knows them: by their hearts, whatever they are called today."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedlv.data.hearts import same_hearts, texture_of
+from fedlv.data.site import Site
+
+_EJECTION = "ED and ES"
+
+
+@dataclass(frozen=True)
+class Subject:
+    """`version` changes with any scan or label. `measurable` names the means that can count this subject."""
+
+    texture: np.ndarray
+    version: str
+    measurable: list[str]
+
+
+def read_subjects(site: Site) -> dict[str, Subject]:
+    """Each subject by name. This reads every scan."""
+    textures: dict[str, np.ndarray] = {}
+    parts: dict[str, list[tuple[bytes, str, set[str]]]] = {}
+    for each in site.reader().each(site.scans):
+        name, digest = each.scan.subject, hashlib.sha256(each.image.tobytes() + each.mask.tobytes()).digest()
+        if name not in textures:
+            textures[name] = texture_of(each.image)
+        parts.setdefault(name, []).append((digest, each.scan.phase, set(each.labelled)))
+    subjects = {}
+    for name, scans in parts.items():
+        digests, phases, labelled = zip(*scans, strict=True)
+        measurable = set().union(*labelled) | ({_EJECTION} if {"ED", "ES"} <= set(phases) else set())
+        version = hashlib.sha256(b"".join(sorted(digests))).hexdigest()[:16]
+        subjects[name] = Subject(textures[name], version, sorted(measurable))
+    return subjects
+
+
+def recognise(
+    subjects: Mapping[str, Subject], names: Mapping[str, str], textures: Mapping[str, np.ndarray]
+) -> dict[str, str]:
+    """The known heart of each subject that has one: by its texture or, failing that, by its name.
+
+    `names` and `textures` are by heart.
+    """
+    old, new = list(textures), list(subjects)
+    everything = [*textures.values(), *(subject.texture for subject in subjects.values())]
+    pairs = same_hearts(everything, ["old"] * len(old) + ["new"] * len(new))
+    found: dict[str, str] = {}
+    by_name = {name.casefold(): heart for heart, name in names.items()}
+    by_texture = [(new[other - len(old)], old[one]) for one, other in pairs]
+    for name, heart in (*by_texture, *((name, by_name.get(name.casefold())) for name in new)):
+        if heart and name not in found and heart not in found.values():
+            found[name] = heart
+    return found

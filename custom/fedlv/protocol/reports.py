@@ -40,7 +40,7 @@ class HistogramReport(Record):
 class AmplitudeReport(Record):
     """The mean Fourier amplitude of the training crops. Only HarmoFL asks for it."""
 
-    amplitude: Amplitude
+    amplitude: Amplitude | None  # None if it is withheld
 
 
 class MatchReport(Record):
@@ -54,7 +54,7 @@ class TrainingReport(Record):
 
     slices: _PositiveCount
     steps: Annotated[int, Field(ge=1, le=10**10)]
-    loss: float = Field(ge=-1, le=1000)
+    loss: float | None = Field(ge=-1, le=1000)  # None if it is withheld
     validation: DiceScores | None
 
 

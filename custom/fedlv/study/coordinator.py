@@ -153,11 +153,15 @@ class Coordinator:
         size = self._settings.crop_size
 
         def accept(site: str, report: reports.AmplitudeReport, arrays: Weights) -> None:
-            if [*map(len, report.amplitude)] != [size // 2 + 1] * size:
+            if report.amplitude is not None and [*map(len, report.amplitude)] != [size // 2 + 1] * size:
                 raise RefusedError("sent an amplitude that does not fit the crop")
 
         answers = self._roster.ask(lambda site: orders.AmplitudeOrder(), accept=accept)
-        return np.mean([report.amplitude for report in answers.values()], axis=0).tolist()
+        if not (given := [report.amplitude for report in answers.values() if report.amplitude]):
+            raise UserError(
+                "Every site withheld its amplitude: an earlier study had nearly the same subjects."
+            )
+        return np.mean(given, axis=0).tolist()
 
     def _final_weights(self) -> Weights:
         """With local layers each site chose its own best round, and is sent the last."""

@@ -42,7 +42,8 @@ class Monitor:
     def curves(self, finished: Round) -> None:
         """Sites' curves are written here, from their reports, so that no site needs a second channel."""
         for site, loss in finished.losses.items():
-            self._writer(site).add_scalar("training/loss", loss, finished.number)
+            if loss is not None:
+                self._writer(site).add_scalar("training/loss", loss, finished.number)
         for site, scores in (finished.validation | {"all sites": finished.overall}).items():
             for structure, mean in scores.root.items():
                 if mean.dice is not None:

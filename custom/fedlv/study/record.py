@@ -76,7 +76,7 @@ class Round(BaseModel):
 
     number: int
     finished: float  # Unix time
-    losses: dict[str, float]  # of the sites that took part
+    losses: dict[str, float | None]  # of the sites that took part; None where one withheld it
     validation: dict[str, DiceScores] = {}
 
     @property

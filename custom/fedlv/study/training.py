@@ -44,7 +44,7 @@ class Training:
         history, rounds, method = self._history, self._history.rounds, self._method
         while len(rounds) < method.rounds() and not history.converged(self._study.settings.patience):
             self._monitor.phase("train", history, method.rounds())
-            number, losses = len(rounds) + 1, dict[str, float]()
+            number, losses = len(rounds) + 1, dict[str, float | None]()
             if self._awaits_validation() and not method.simultaneous:
                 self._validate()
             for sites in method.turns(number):
@@ -58,7 +58,7 @@ class Training:
         history.training_ended = True
         self._study.save(self._folder)
 
-    def _train_at(self, sites: Sequence[str], number: int) -> dict[str, float]:
+    def _train_at(self, sites: Sequence[str], number: int) -> dict[str, float | None]:
         """Sites that train together validate the weights that they are about to train, saving an exchange."""
         study, secure = self._study, self._secure
         validate = self._method.simultaneous and self._awaits_validation()

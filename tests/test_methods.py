@@ -135,7 +135,7 @@ class Drift(Trainer):
 def test_own_contours_keeps_a_sites_outputs_and_adds_momentum_to_its_change(network):
     settings = Settings(network=network, channels=(8, 8, 8), fine_tune_epochs=0)
     method, trainer = method_for(settings), Drift(settings, torch.device("cpu"))
-    slices = SimpleNamespace(structures=settings.structures, labelled=np.array([[True, False, False]]))
+    slices = SimpleNamespace(structures=settings.structures, labelled=np.array([[True, False, False]] * 100))
     local = LocalTraining("a", trainer, slices, {})
     zeros = {name: np.zeros_like(values) for name, values in get_weights(trainer.network).items()}
 

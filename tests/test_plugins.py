@@ -23,7 +23,7 @@ from fedlv.report.pages import write_reports
 from in_process import run_study
 sites, out = map(Path, sys.argv[1:])
 run_study(
-    sites, out, method="two-passes", structures="lv,myocardium,rv,fat",
+    sites, out, method="two-passes", structures="lv,myocardium,rv,fat", batch_size=8,
     rounds=5, fine_tune_epochs=0, crop_size=48, spacing_mm=3, channels="16,16,32", test_time_flips=False,
 )
 write_reports(out)

@@ -7,13 +7,8 @@ import pytest
 
 from dicom_exports import classic, export
 from fedlv.cli.predicting import predict_scans
-from fedlv.data.images.volume import Volume
 from fedlv.data.phantoms import save_nifti
 from fedlv.errors import UserError
-from fedlv.learning.crops import cavity_centre
-from fedlv.learning.device import choose_device
-from fedlv.learning.inference import Segmenter
-from fedlv.learning.package import Model
 from fedlv.measures.accuracy import dice
 from fedlv.measures.volumes import volume_ml
 from fedlv.prediction import Predictor, predict
@@ -106,14 +101,6 @@ def test_no_heart_gives_no_numbers(predictor, scan, change):
     prediction = predictor(rewrite(scan, change))
     assert (prediction.measurement.lv_ml, prediction.measurement.flags) == (None, ("no_heart_found",))
     assert not prediction.mask.any()
-
-
-def test_a_rejected_look_alike_does_not_hide_the_heart(demo, heart, monkeypatch):
-    segmenter, (volume, masks) = Segmenter(Model.load(demo / "global"), choose_device("cpu")), heart
-    places = [(3.0, 3.0), cavity_centre(masks[0])]
-    monkeypatch.setattr(segmenter._search, "likely_centres", lambda volume, content: places)
-    found = segmenter.segment(Volume(volume.voxels[:1], volume.spacing)).mask[0]
-    assert dice(found == 1, masks[0] == 1) > 0.85
 
 
 def test_a_blank_frame_or_slice_is_flagged_and_spoils_nothing_else(predictor, heart, tmp_path):

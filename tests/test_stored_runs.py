@@ -10,10 +10,11 @@ import pytest
 
 from fedlv.errors import UserError
 from fedlv.learning.package import Model
+from fedlv.measures.accuracy import dice
 from fedlv.prediction import predict
 from fedlv.report.pages import write_reports
 from in_process import run_study
-from support import ROOT, load_csv, load_json, release_environment, sets, voxels
+from support import ROOT, load_json, release_environment, sets, voxels
 
 SETTINGS = {"rounds": 6, "fine_tune_epochs": 1, "crop_size": 48, "spacing_mm": 3.2, "channels": "16,16,32"}
 SCAN = "sites/site-1/images/phantom0001_ES.nii.gz"
@@ -40,10 +41,10 @@ def test_a_finished_run_reports_and_predicts_as_before(stored, tmp_path):
         predict(run / package, [stored / SCAN], new)
         masks = [voxels(out / Path(SCAN).name.replace(".nii", "_seg.nii")) for out in (old, new)]
         assert np.unique(masks[0]).tolist() == [0, 1, 2]
-        assert np.array_equal(*masks)
-        assert (
-            load_csv(new / "measurements.csv")[0]["lv_ml"] == load_csv(old / "measurements.csv")[0]["lv_ml"]
-        )
+        assert np.unique(masks[1]).tolist() == [0, 1, 2]
+        truth = voxels(stored / SCAN.replace("images", "labels")) == 1
+        assert dice(masks[0] == 1, masks[1] == 1) > 0.9  # today's views and clean-up apply to it too
+        assert dice(masks[1] == 1, truth) > dice(masks[0] == 1, truth) - 0.01
 
 
 def test_a_half_done_run_resumes_with_its_own_settings(stored, tmp_path):

@@ -8,7 +8,9 @@ from skimage.measure import label as label_components
 
 from fedlv.anatomy import CAVITY, Structure
 
-_IN_PLANE = ndimage.generate_binary_structure(2, 1)[None]
+_IN_PLANE = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0), (0, 0)))
+_CRUMB = 0.2  # of the largest piece in its slice; the right ventricle's base can truly be two pieces
+_NEARLY_CLOSED = 0.75  # a basal wall is open towards the outflow tract, by more than this leaves
 
 
 def to_mask(shares: np.ndarray, outputs: Sequence[Structure], learnt: Collection[Structure]) -> np.ndarray:
@@ -17,39 +19,70 @@ def to_mask(shares: np.ndarray, outputs: Sequence[Structure], learnt: Collection
     `shares` is (slices, outputs, rows, columns). An output that is not `learnt` counts as background.
     """
     mask = np.zeros(shares[:, 0].shape, np.uint8)
-    found = shares.max(axis=1) > 1 - shares.sum(axis=1)
+    highest = shares.max(axis=1)
+    found = highest > 1 - shares.sum(axis=1)
     if not found.any():
         return mask
-    box = ndimage.find_objects(found.view(np.uint8))[0]
-    likeliest = np.where(found[box], np.moveaxis(shares, 1, -1)[box].argmax(axis=-1), -1)
-    regions = {structure: likeliest == number for number, structure in enumerate(outputs)}
-    pool = _largest_component(regions[CAVITY])
+    _, *in_plane = ndimage.find_objects(found.view(np.uint8))[0]
+    box = (..., *(slice(max(part.start - 1, 0), part.stop + 1) for part in in_plane))
+    regions = {
+        each: found[box] & (shares[:, number][box] == highest[box]) for number, each in enumerate(outputs)
+    }
+    pool = _without_holes(_without_crumbs(_largest_component(regions[CAVITY]), 1))
     if not pool.any():
         return mask
     # The cavity comes last, so that nothing is left inside it.
     for structure in reversed([each for each in outputs if each in learnt]):
         region = regions[structure]
-        if structure.clean_up == "chamber":
-            region = _without_holes(pool if structure is CAVITY else _largest_component(region))
+        if structure is CAVITY:
+            region = pool
+        elif structure.clean_up == "chamber":
+            region = _without_holes(_without_crumbs(_largest_component(region), _CRUMB))
         elif structure.clean_up == "wall":
-            pieces = _pieces(region | regions[CAVITY])
-            region = np.isin(pieces, np.unique(pieces[pool]))
+            region = _wall_of(pool, region)
         mask[box][region] = structure.value
     return mask
 
 
+def rim_of(region: np.ndarray) -> np.ndarray:
+    """The pixels just outside a boolean (slices, rows, columns) region, within each slice."""
+    padded = np.pad(region, ((0, 0), (1, 1), (1, 1)))
+    beside = padded[:, :-2, 1:-1] | padded[:, 2:, 1:-1] | padded[:, 1:-1, :-2] | padded[:, 1:-1, 2:]
+    return beside & ~region
+
+
+def _wall_of(pool: np.ndarray, wall: np.ndarray) -> np.ndarray:
+    """What lies on the cavity in each slice, with small gaps closed, and a cap past either end of it."""
+    rim = rim_of(pool)
+    closed = (rim & wall).sum(axis=(1, 2)) >= _NEARLY_CLOSED * rim.sum(axis=(1, 2))
+    pieces, _ = ndimage.label(wall | pool | (rim & closed[:, None, None]), _IN_PLANE)
+    filled = pool.any(axis=(1, 2))
+    kept = _without_crumbs(np.isin(pieces, np.unique(pieces[pool])), 1)
+    for index in np.flatnonzero(~filled):
+        beside = kept[max(index - 1, 0) : index + 2][filled[max(index - 1, 0) : index + 2]].any(axis=0)
+        touching = np.bincount(pieces[index][beside], minlength=2)[1:]
+        kept[index] = (pieces[index] == 1 + touching.argmax()) & touching.any()
+    return kept
+
+
+def _without_crumbs(region: np.ndarray, share: float) -> np.ndarray:
+    """Only the pieces of each slice that have at least this `share` of its largest piece's area."""
+    pieces, count = ndimage.label(region, _IN_PLANE)
+    if count <= np.count_nonzero(region.any(axis=(1, 2))):
+        return region
+    areas = (np.bincount(pieces.ravel()) + np.linspace(0, 0.5, count + 1))[pieces] * region  # so none tie
+    return region & (areas >= share * areas.max(axis=(1, 2), keepdims=True))
+
+
 def _without_holes(region: np.ndarray) -> np.ndarray:
-    return ndimage.binary_fill_holes(region, _IN_PLANE)
+    outside, _ = ndimage.label(np.pad(~region, ((0, 0), (1, 1), (1, 1)), constant_values=True), _IN_PLANE)
+    return (outside != outside[:, :1, :1])[:, 1:-1, 1:-1]
 
 
 def _largest_component(region: np.ndarray) -> np.ndarray:
-    pieces = _pieces(region)
-    return pieces == 1 + np.bincount(pieces.ravel(), minlength=2)[1:].argmax()
-
-
-def _pieces(region: np.ndarray) -> np.ndarray:
-    """Connected components that reach across one empty slice, so a spoilt slice does not halve a heart."""
+    """Components reach across one empty slice, so that a spoilt slice does not halve a heart."""
     bridged = region.copy()
     for index in np.flatnonzero(~region[1:-1].any(axis=(1, 2))) + 1:
         bridged[index] = region[index - 1] & region[index + 1]
-    return label_components(bridged) * region
+    pieces = label_components(bridged) * region
+    return pieces == 1 + np.bincount(pieces.ravel(), minlength=2)[1:].argmax()

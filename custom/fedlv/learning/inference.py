@@ -1,28 +1,40 @@
-"""Segmenting a scan that has no label: search the whole field of view, then segment a crop."""
+"""Segmenting a scan that has no label: search the whole field of view, then segment the heart."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from fedlv.anatomy import MYOCARDIUM
 from fedlv.data.images.volume import Volume
-from fedlv.learning.cleanup import to_mask
+from fedlv.learning.cleanup import rim_of, to_mask
 from fedlv.learning.crops import Box, Point, content_box
-from fedlv.learning.network import logits_of, set_weights
+from fedlv.learning.ends import beyond_the_base
+from fedlv.learning.evidence import Evidence
 from fedlv.learning.package import Model
+from fedlv.learning.probabilities import Probabilities
 from fedlv.learning.search import HeartSearch
-
-_PIXELS_PER_BATCH = 16 * 96 * 96
+from fedlv.learning.views import Views
+from fedlv.measures.volumes import failed_frames
 
 
 @dataclass(frozen=True)
 class Segmentation:
-    """`mask` is uint8 (frames, slices, rows, columns). With no heart found it is empty."""
+    """`mask` is uint8 (frames, slices, rows, columns). With no heart found it is empty.
+
+    `confidence` runs from 0 to 1, and is the least sure frame's: see `Evidence.confidence`.
+    """
 
     mask: np.ndarray
     touches_crop_edge: bool = False
-    confidence: float = 0.0  # the mean probability of cavity where that is possible, in the clearest frame
+    confidence: float = 0.0
+
+
+class _Attempt(NamedTuple):
+    found: Segmentation
+    clarity: float  # the mean probability of cavity where that is possible, in the clearest frame
+    likeness: float
 
 
 class Segmenter:
@@ -31,51 +43,45 @@ class Segmenter:
     def __init__(self, model: Model, device: torch.device) -> None:
         self.preprocessing = model.description.preprocessing
         self.structures = model.structures
-        self._description, self._device = model.description, device
-        self._network = model.description.network.build().to(device).eval()
-        set_weights(self._network, model.weights)
-        self._search = HeartSearch(model.description, self._probabilities)
+        self._description = model.description
+        self._network = Probabilities(model, device)
+        self._search = HeartSearch(model.description, self._network)
 
     def segment(self, volume: Volume) -> Segmentation:
         """Find the heart, and segment every frame."""
         content = content_box(volume.voxels)
-        for centre in self._search.likely_centres(volume, content):
-            found = self._segment_crop(volume, centre, content)
-            if self._search.accepts(found.mask, found.confidence, volume.spacing):
-                return found
+        for rivals in self._search.likely_centres(volume, content):
+            attempts = (self._attempt(volume, centre, content) for centre in rivals)
+            accepted = (
+                each
+                for each in attempts
+                if self._search.accepts(each.found.mask, each.clarity, volume.spacing)
+            )
+            if best := max(accepted, key=lambda each: each.likeness, default=None):
+                return best.found
         return Segmentation(np.zeros(volume.voxels.shape, np.uint8))
 
     def segment_at(self, volume: Volume, centre: Point) -> Segmentation:
-        """Segment the crop around `centre`. The label's centre gives the oracle crop."""
-        return self._segment_crop(volume, centre, content_box(volume.voxels))
+        """Segment the heart at `centre`. The label's centre gives the oracle crop."""
+        return self._attempt(volume, centre, content_box(volume.voxels)).found
 
-    def _segment_crop(self, volume: Volume, centre: Point, content: Box) -> Segmentation:
-        description, side = self._description, self.preprocessing.field_size
-        window = self.preprocessing.window(centre, volume.spacing, content, (side, side))
+    def _attempt(self, volume: Volume, centre: Point, content: Box) -> _Attempt:
+        description, crop = self._description, self.preprocessing.window(centre, volume.spacing, content)
+        views = Views(description, self._network, volume, crop)
         mask = np.zeros(volume.voxels.shape, np.uint8)
-        touches_edge, confidence = False, 0.0
-        for frame, image in enumerate(volume.voxels):
-            levels = self.preprocessing.levels(image, window)
-            shares = self._probabilities(levels, flips=description.network.test_time_flips)
-            shares[np.ptp(image, axis=(1, 2)) == 0] = 0
-            restored = window.restore(shares, image.shape[1:])
-            mask[frame] = to_mask(restored, description.outputs, self.structures)
-            seen = window.sample(mask[frame] > 0)[(..., *window.inside())] > 0.5
-            touches_edge |= bool(seen[:, (0, -1)].any() or seen[:, :, (0, -1)].any())
+        heart, by_frame, clarity = mask[(..., *views.box)], [], 0.0
+        for frame, shares in enumerate(views.frames()):
+            heart[frame] = to_mask(shares, description.outputs, self.structures)
+            by_frame.append(Evidence.of(shares[:, 0], heart[frame]))
             possible = shares[:, 0][shares[:, 0] > description.search.possible_cavity]
-            confidence = max(confidence, float(possible.mean()) if possible.size else 0)
-        return Segmentation(mask, touches_edge, confidence)
-
-    @torch.inference_mode()
-    def _probabilities(self, levels: np.ndarray, *, flips: bool = False) -> np.ndarray:
-        """Each output's probability, (slices, outputs, rows, columns). The cavity's comes first."""
-        images = torch.from_numpy(levels).to(self._device)[:, None] / 255
-        views: Sequence[tuple[int, ...]] = ((), (2,), (3,), (2, 3)) if flips else ((),)
-        batches = images.split(max(1, _PIXELS_PER_BATCH // levels[0].size))
-        shares = [
-            torch.stack(
-                [logits_of(self._network, batch.flip(axes)).softmax(dim=1).flip(axes) for axes in views]
-            ).mean(dim=0)
-            for batch in batches
-        ]
-        return torch.cat(shares)[:, 1:].cpu().numpy()
+            clarity = max(clarity, float(possible.mean()) if possible.size else 0)
+        evidence = Evidence(*np.swapaxes(by_frame, 0, 1))
+        beyond = beyond_the_base(evidence, description.base, volume.spacing[0])
+        heart[beyond] *= ~np.isin(heart[beyond], [each.value for each in description.left_ventricle])
+        evidence = Evidence(*(each * ~beyond for each in evidence))
+        confidences = evidence.confidence(has_wall=MYOCARDIUM in self.structures)
+        # A failed frame is flagged for itself, and is never ED or ES.
+        usable = confidences[~failed_frames(evidence.area.sum(axis=1))]
+        edge = rim_of(np.pad(~views.seen, 1, constant_values=True)[None])[0, 1:-1, 1:-1]
+        found = Segmentation(mask, bool(heart[..., edge].any()), float(usable.min()) if usable.size else 0.0)
+        return _Attempt(found, clarity, evidence.likeness)

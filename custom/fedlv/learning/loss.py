@@ -27,6 +27,16 @@ def segmentation_loss(
     return cross_entropy + dice_loss(torch.stack(scored, dim=1), targets)
 
 
+def with_unlabelled_from(
+    logits: torch.Tensor, targets: torch.Tensor, labelled: torch.Tensor, ignored: torch.Tensor | None = None
+) -> torch.Tensor:
+    """`targets`, with what the labels leave of each pixel shared out by a teacher's `logits`."""
+    known = torch.nn.functional.pad(labelled, (1, 0))[..., None, None]
+    guessed = logits.masked_fill(known, -torch.inf).softmax(dim=1)[:, 1:]
+    left = 1 - targets.sum(dim=1) - (0 if ignored is None else ignored)
+    return targets + guessed * left.clamp_min(0)[:, None]
+
+
 def dice_loss(predicted: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
     """MONAI's `DiceLoss(batch=True, smooth_nr=1, smooth_dr=1)`, without the time that importing it takes."""
     axes = (0, 2, 3)

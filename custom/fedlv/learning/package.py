@@ -52,6 +52,10 @@ class SearchRules(Record):
     slices: int = Field(5, ge=1, le=64)
     frames: int = Field(3, ge=1, le=64)
     white_percentile: float = Field(97, gt=0, le=100)
+    other_white_percentiles: tuple[Annotated[float, Field(gt=0, le=100)], ...] = Field(
+        (85, 99.7), max_length=8
+    )
+    rival: _Share = 0.6
     candidates: int = Field(3, ge=1, le=64)
     min_peak: _Share = 0.05
     possible_cavity: _Share = 0.1
@@ -61,6 +65,18 @@ class SearchRules(Record):
     min_confidence_on_few_slices: _Share = 0.72
 
 
+class BaseRules(Record):
+    """Which basal slices are the ventricle's. docs/method.md explains each value."""
+
+    closed: _Share = 0.75
+    partly_closed: _Share = 0.3
+    partial_area: _Share = 0.85
+    plausible: _Share = 0.6
+    sure: _Share = 0.8
+    valve_mm: float = Field(12, ge=0)
+    sure_past_the_valve: _Share = 0.9
+
+
 class Description(Record):
     """The content of model.json. What format 1 did not state takes the value that it implied."""
 
@@ -68,6 +84,7 @@ class Description(Record):
     network: NetworkDescription
     preprocessing: Preprocessing
     search: SearchRules = SearchRules()
+    base: BaseRules = BaseRules()
     labels: dict[str, int]
     provenance: dict[str, Any]
 
@@ -83,6 +100,16 @@ class Description(Record):
     def outputs(self) -> tuple[Structure, ...]:
         """The structure of each of the network's outputs, whether or not any site labelled it."""
         return structures_named(self.network.outputs)
+
+    @property
+    def learnt(self) -> tuple[Structure, ...]:
+        """The outputs that some site labelled."""
+        return structures_named(self.labels.keys() & STRUCTURES.keys())
+
+    @property
+    def left_ventricle(self) -> tuple[Structure, ...]:
+        """The cavity and its wall, as far as they were learnt."""
+        return tuple(each for each in self.learnt if each is CAVITY or each.clean_up == "wall")
 
 
 @dataclass(frozen=True)
@@ -119,7 +146,7 @@ class Model:
     @property
     def structures(self) -> tuple[Structure, ...]:
         """Those that it learnt. No other appears in its masks."""
-        return structures_named(self.description.labels.keys() & STRUCTURES.keys())
+        return self.description.learnt
 
     def checksum(self) -> str:
         """The SHA-256 of model.safetensors."""

@@ -1,7 +1,7 @@
 """Finding the heart in a scan that has no label."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +12,7 @@ from fedlv.data.images.volume import Spacing, Volume
 from fedlv.histogram import to_levels
 from fedlv.learning.cleanup import to_mask
 from fedlv.learning.crops import Box, Point, cavity_centre
+from fedlv.learning.evidence import Evidence
 from fedlv.learning.package import Description
 
 
@@ -22,21 +23,32 @@ class HeartSearch:
     description: Description
     probabilities: Callable[[np.ndarray], np.ndarray]
 
-    def likely_centres(self, volume: Volume, content: Box) -> list[Point]:
-        """Where the cavity may be, the most confident place first."""
-        rules = self.description.search
-        frames = volume.voxels[_spread(len(volume.voxels), rules.frames)]
-        filled = np.flatnonzero(np.ptp(frames, axis=(0, 2, 3)) > 0)
-        if not filled.size:
-            return []
-        # One slice from each frame in turn, so that a spoilt frame cannot hide the heart.
-        chosen = filled[_spread(len(filled), rules.slices)]
-        stack = np.stack([frames[number % len(frames), index] for number, index in enumerate(chosen)])
-        looks = [
-            self._look_at(stack, point, volume.spacing, content)
-            for point in self._candidates(stack, volume.spacing, content)
-        ]
-        return [centre for evidence, centre in sorted(looks, key=lambda look: -look[0]) if evidence]
+    def likely_centres(self, volume: Volume, content: Box) -> Iterator[list[Point]]:
+        """Where the cavity may be, the likeliest first. Places too alike to choose between come together.
+
+        Once those are used up, the search is made again on more slices and at other contrasts.
+        """
+        rules, tried = self.description.search, list[Point]()
+        apart = np.multiply(self.description.preprocessing.step(volume.spacing), self._crop / 8)
+        attempts = [(rules.slices, rules.white_percentile)]
+        for slices, white in attempts + [(2 * rules.slices, each) for each in rules.other_white_percentiles]:
+            if not len(stack := _sample(volume, slices, rules.frames)):
+                return
+            points = self._candidates(stack, volume.spacing, content, white)
+            looks = [self._look_at(stack, point, volume.spacing, content) for point in points]
+            fresh = []
+            for likeness, centre in sorted(looks, reverse=True):
+                if likeness and not any((np.abs(np.subtract(centre, each)) < apart).all() for each in tried):
+                    tried.append(centre)
+                    fresh.append((likeness, centre))
+            while fresh:
+                rivals = [centre for likeness, centre in fresh if likeness >= rules.rival * fresh[0][0]]
+                yield rivals
+                del fresh[: len(rivals)]
+
+    @property
+    def _crop(self) -> int:
+        return self.description.preprocessing.crop_size
 
     def accepts(self, mask: np.ndarray, confidence: float, spacing: Spacing) -> bool:
         """The stomach and great vessels can pass for a cavity, but seldom both clearly and on most slices."""
@@ -46,7 +58,7 @@ class HeartSearch:
         needed = rules.min_confidence if on_most_slices else rules.min_confidence_on_few_slices
         return bool(largest_ml >= rules.min_cavity_ml and confidence >= needed)
 
-    def _candidates(self, stack: np.ndarray, spacing: Spacing, content: Box) -> list[Point]:
+    def _candidates(self, stack: np.ndarray, spacing: Spacing, content: Box, white: float) -> list[Point]:
         """The places in the whole field of view that look most like a cavity."""
         preprocessing, rules = self.description.preprocessing, self.description.search
         rows, columns = (
@@ -58,12 +70,11 @@ class HeartSearch:
         # Air and padding fill an unknown share of the field, so only tissue sets the scale.
         field = stack[(..., *content)]
         low = float(field.min())
-        high = float(np.percentile(field[field >= min(field.mean(), field.max())], rules.white_percentile))
+        high = float(np.percentile(field[field >= min(field.mean(), field.max())], white))
         levels = preprocessing.harmonised(to_levels(window.sample(stack - low), 0, high - low))
-        crop = preprocessing.crop_size
-        heat = ndimage.gaussian_filter(self.probabilities(levels)[:, 0].sum(axis=0), crop / 24)
+        heat = ndimage.gaussian_filter(self.probabilities(levels)[:, 0].sum(axis=0), self._crop / 24)
         peaks = np.argwhere(
-            (heat == ndimage.maximum_filter(heat, crop // 4 + 1)) & (heat > rules.min_peak * heat.max())
+            (heat == ndimage.maximum_filter(heat, self._crop // 4 + 1)) & (heat > rules.min_peak * heat.max())
         )
         strongest = sorted(peaks, key=lambda peak: -heat[tuple(peak)])[: rules.candidates]
         return [window.to_image((float(row), float(column))) for row, column in strongest]
@@ -71,14 +82,22 @@ class HeartSearch:
     def _look_at(
         self, stack: np.ndarray, point: Point, spacing: Spacing, content: Box
     ) -> tuple[float, Point]:
-        """How much confident cavity a proper crop around `point` shows, and that cavity's centre."""
+        """How like a ventricle the cavity in a proper crop around `point` is, and that cavity's centre."""
         preprocessing = self.description.preprocessing
         window = preprocessing.window(point, spacing, content)
         shares = self.probabilities(preprocessing.levels(stack, window))
-        mask = to_mask(shares, self.description.outputs, [CAVITY])
+        mask = to_mask(shares, self.description.outputs, self.description.left_ventricle)
         if not mask.any():
             return 0.0, point
-        return float((shares[:, 0][mask > 0] ** 4).sum()), window.to_image(cavity_centre(mask))
+        return Evidence.of(shares[:, 0], mask).likeness, window.to_image(cavity_centre(mask))
+
+
+def _sample(volume: Volume, slices: int, frames: int) -> np.ndarray:
+    """Evenly spread slices, one from each of some frames in turn, so that a spoilt frame hides no heart."""
+    some = volume.voxels[_spread(len(volume.voxels), frames)]
+    filled = np.flatnonzero(np.ptp(some, axis=(0, 2, 3)) > 0)
+    chosen = filled[_spread(len(filled), slices)] if filled.size else filled
+    return some[np.arange(len(chosen)) % len(some), chosen]
 
 
 def _spread(length: int, count: int) -> np.ndarray:

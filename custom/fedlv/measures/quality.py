@@ -2,16 +2,20 @@
 
 from collections.abc import Mapping
 from enum import StrEnum
+from itertools import compress
 
 import numpy as np
 
+from fedlv.anatomy import CAVITY
 from fedlv.data.images.notes import Concern, Note
 from fedlv.data.images.volume import Spacing
+from fedlv.measures.coverage import coverage_of
 from fedlv.measures.volumes import failed_frames
 
-SURE = 0.75  # a segmentation with less confidence is uncertain
-_OPEN_APEX_AREA = 0.6  # of the largest slice's
-_MIN_LENGTH_TO_WIDTH = 0.95
+SURE = 0.86  # a segmentation with less confidence is uncertain
+_MIN_FRAMES_FOR_CONTRAST = 3
+_ALWAYS_BLOOD = 0.8  # cavity in this share of the frames in which any voxel is
+_STEADY_CONTRAST = 1.5
 _MIN_FRAMES_FOR_JUMPS = 10
 _JUMP = 0.3  # of the largest volume, from one frame to the next
 _MIN_FRAMES_FOR_A_BEAT = 5
@@ -31,6 +35,7 @@ class Flag(StrEnum):
     UNREADABLE = "unreadable"
     NO_HEART = "no_heart_found"
     UNCERTAIN = "uncertain"
+    NOT_A_CINE = "not_a_cine"
     SLICE_GAP = "slice_gap"
     MISSES_BASE = "misses_base"
     MISSES_APEX = "misses_apex"
@@ -41,24 +46,32 @@ class Flag(StrEnum):
     SAVED_AS = "saved_as"
 
 
-def stack_flags(cavity: np.ndarray, spacing: Spacing) -> list[Flag]:
-    """Judge the coverage of a non-empty boolean (slices, rows, columns) cavity at its fullest."""
-    areas = cavity.sum(axis=(1, 2)) * spacing[1] * spacing[2]
-    filled = np.flatnonzero(areas)
-    heart = slice(filled[0], filled[-1] + 1)
-    flags = []
-    if not areas[heart].all():
-        flags.append(Flag.SLICE_GAP)
-    # The cavity tapers towards the apex, so its wider half is the base.
-    if np.average(np.arange(len(areas)), weights=areas) > (filled[0] + filled[-1]) / 2:
-        areas = areas[::-1]
-    length, width = (heart.stop - heart.start) * spacing[0], 2 * np.sqrt(areas.max() / np.pi)
-    # A full basal slice at a stack's end is normal, unless the ventricle is then shorter than it is wide.
-    if areas[0] and length < _MIN_LENGTH_TO_WIDTH * width and areas[0] > _OPEN_APEX_AREA * areas.max():
-        flags.append(Flag.MISSES_BASE)
-    if areas[-1] > _OPEN_APEX_AREA * areas.max():
-        flags.append(Flag.MISSES_APEX)
-    return flags
+def stack_flags(fullest: np.ndarray, spacing: Spacing, emptiest: np.ndarray | None = None) -> list[Flag]:
+    """Judge the coverage of a (slices, rows, columns) mask with a cavity, or of a cine's at ED and ES."""
+    found = coverage_of(fullest, fullest if emptiest is None else emptiest, spacing)
+    return list(compress((Flag.SLICE_GAP, Flag.MISSES_BASE, Flag.MISSES_APEX), found))
+
+
+def contrast_flags(voxels: np.ndarray, mask: np.ndarray) -> list[Flag]:
+    """Blood is as bright in one frame of a cine as in the next. In a perfusion or mapping series it is not.
+
+    Both arrays are (frames, slices, rows, columns). Each frame may be on a scale of its own.
+    """
+    if len(mask) < _MIN_FRAMES_FOR_CONTRAST:
+        return []
+    counts = sum((frame == CAVITY.value).astype(np.int16) for frame in mask)
+    if not np.any(counts):
+        return []
+    blood = counts >= _ALWAYS_BLOOD * np.max(counts)
+    slices = blood.any(axis=(1, 2))
+    contrasts = [
+        (np.median(frame[blood]) - low) / (pictures.mean() - low)
+        for frame in voxels
+        if (pictures := frame[slices]).max() > (low := float(pictures.min()))
+    ]
+    # These percentiles leave out a spoilt frame or two, which `curve_flags` reports.
+    dim, bright = np.percentile(contrasts, (15, 85))
+    return [Flag.NOT_A_CINE] if bright > _STEADY_CONTRAST * dim else []
 
 
 def curve_flags(curve: np.ndarray) -> list[Flag]:

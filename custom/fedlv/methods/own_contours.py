@@ -8,9 +8,12 @@ from fedlv.checkpoint import Weights
 from fedlv.methods.fedavg import FedAvg, LocalTraining
 
 if TYPE_CHECKING:
-    from fedlv.learning.cache import SliceCache
+    from torch import Tensor
+
+    from fedlv.learning.cache import Batch, SliceCache
 
 MOMENTUM = 0.6
+_MIN_BATCHES = 3  # a site sends no update of fewer steps
 _VALIDATIONS = 20  # about how many rounds of a long study are scored
 
 
@@ -26,8 +29,9 @@ class OwnContours(FedAvg):
         return 1
 
     def share_of_a_pass(self, slices: "SliceCache") -> float:
-        """Steps that know nothing of a structure wear it away. With one of three, a site makes half a pass."""
-        return (1 + 3 * float(slices.labelled.any(axis=0).mean())) / 4
+        """Steps that know nothing of a structure wear it away, so one structure of three earns half."""
+        share = (1 + 3 * float(slices.labelled.any(axis=0).mean())) / 4
+        return min(1, max(share, _MIN_BATCHES * self.settings.batch_size / len(slices.labelled)))
 
     def validates(self, number: int) -> bool:
         """The score moves slowly, so a long study skips rounds, unless `patience` must count them."""
@@ -56,9 +60,31 @@ class OwnContours(FedAvg):
         return loss
 
     def personalize(self, local: LocalTraining) -> None:
-        """Fine-tune from the site's own outputs."""
+        """Fine-tune from the site's own outputs.
+
+        A site that lacks a structure had less say in the shared layers, so it keeps all of its fine-tuning.
+        The global model meanwhile labels what the site does not, which would otherwise fade.
+        """
+        from fedlv.learning.loss import with_unlabelled_from
+        from fedlv.learning.network import get_weights, logits_of, set_weights
+
+        trainer, epochs = local.trainer, self.settings.fine_tune_epochs
+        teacher = trainer.twin().network.train().requires_grad_(False)
+        set_weights(teacher, get_weights(trainer.network))
         _restore_outputs(local)
-        super().personalize(local)
+        if local.slices.labelled.any(axis=0).all():
+            return super().personalize(local)
+
+        def rule(batch: "Batch", rate: float) -> "Tensor":
+            targets = with_unlabelled_from(logits_of(teacher, batch.images), *batch[1:])
+            return usual(batch._replace(targets=targets, labelled=batch.labelled | True), rate)
+
+        rate, stream = self.settings.fine_tune_rate, f"{local.site}/fine-tuning"
+        for epoch in range(epochs):
+            with self.local_rule(local) as usual:
+                trainer.train_epoch(
+                    local.slices, rule, epoch=epoch, epochs=epochs, peak_rate=rate, stream=stream
+                )
 
 
 def _outputs(local: LocalTraining) -> Weights:

@@ -1,0 +1,51 @@
+"""Which slices belong to the left ventricle. Past its base, the atrium and the aorta resemble it."""
+
+import numpy as np
+from scipy import ndimage
+
+from fedlv.learning.evidence import Evidence
+from fedlv.learning.package import BaseRules
+from fedlv.measures.coverage import apex_comes_first
+
+_FRAMES_OF_A_CINE = 10
+
+
+def beyond_the_base(evidence: Evidence, rules: BaseRules, slice_mm: float) -> np.ndarray:
+    """Bool (frames, slices): the slices whose outline is not the ventricle's."""
+    beyond = np.zeros(evidence.area.shape, bool)
+    if not evidence.area.any():
+        return beyond
+    areas = evidence.area.sum(axis=0)
+    to_the_base = np.arange(len(areas))[:: 1 if apex_comes_first(areas) else -1]
+    # The slices that hold the apical half of the blood are never in doubt.
+    middle = int(np.searchsorted(np.cumsum(areas[to_the_base]), areas.sum() / 2))
+    body, basal = to_the_base[: middle + 1], to_the_base[middle:]
+    for frame in range(len(beyond)):
+        slices = Evidence(*(each[frame, basal] for each in evidence))
+        beyond[frame, basal[_reach(slices, rules, slice_mm) :]] = True
+    if len(beyond) >= _FRAMES_OF_A_CINE:
+        beyond = ndimage.median_filter(beyond, (3, 1), mode="wrap")
+    # The base descends as the ventricle empties, so it is never higher than at end-diastole.
+    return beyond | beyond[evidence.area[:, body].sum(axis=1).argmax()]
+
+
+def _reach(slices: Evidence, rules: BaseRules, slice_mm: float) -> int:
+    """How many of the slices, from mid-ventricle to the stack's basal end, are the ventricle's."""
+    area, certainty = slices.area, slices.certainty
+    if not area[0]:
+        return len(area)
+    # A model that is vague everywhere, or draws no wall, gives no sign of the base by that.
+    sure = min(rules.sure, 1 - 2 * (1 - certainty[0]))
+    is_open = slices.enclosure < rules.closed * slices.enclosure[0]
+    for index in range(len(area) - 1, 0, -1):
+        past_the_valve = is_open[: max(0, index + 1 - max(1, round(rules.valve_mm / slice_mm)))].any()
+        partial = (
+            area[index] < rules.partial_area * area[index - 1]
+            and slices.enclosure[index] >= rules.partly_closed
+        )
+        needed = min(rules.plausible, sure) if partial or not is_open[index] else sure
+        if area[index] and certainty[index] >= (
+            max(sure, rules.sure_past_the_valve) if past_the_valve else needed
+        ):
+            return index + 1
+    return 1

@@ -86,6 +86,25 @@ def test_the_ventricle_ends_where_its_wall_opens_and_the_network_doubts(basal, k
     assert beyond.tolist() == [False] * (len(BODY) + kept) + [True] * (len(basal) - kept)
 
 
+def test_a_referee_ends_the_ventricle_at_an_open_slice_that_the_model_itself_is_sure_of():
+    evidence = evidence_of([*BODY, (ring(22), 0.85), (ring(20, closed=0.6), 0.85), (ring(15), 0.85)])
+    assert not beyond_the_base(evidence, BaseRules(), 10).any()
+    beyond = beyond_the_base(evidence, BaseRules(), 10, lambda frame, slices: np.where(slices < 8, 0.3, 0.9))
+    assert np.flatnonzero(beyond).tolist() == [7, 8]
+
+
+def test_a_package_keeps_its_referee_and_its_segmenter_asks_it(demo, heart, tmp_path):
+    model, volume = Model.load(demo / "global"), Volume(heart[0].voxels[:1], heart[0].spacing)
+    strict = model.description.model_copy(update={"base": BaseRules(refereed_below=1)})
+    blind = {name: values * ("output_block" not in name) for name, values in model.weights.items()}
+    slices = []
+    for referee in ({}, model.weights, blind):
+        Model(strict, model.weights, referee).save(tmp_path)
+        found = Segmenter(Model.load(tmp_path), torch.device("cpu")).segment(volume)
+        slices.append((found.mask == 1).any(axis=(0, 2, 3)).sum())
+    assert slices[0] == slices[1] > slices[2]
+
+
 def test_the_base_neither_flickers_nor_rises_in_systole():
     smaller = [(ring(radius), 0.95) for radius in (3, 8, 13, 16, 18, 19)]
     frames = [[*BODY, SOUND, ATRIUM]] * 3 + [[*smaller, SOUND, SOUND]] * 9

@@ -1,5 +1,7 @@
 """Which slices belong to the left ventricle. Past its base, the atrium and the aorta resemble it."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import ndimage
 
@@ -7,10 +9,14 @@ from fedlv.learning.evidence import Evidence
 from fedlv.learning.package import BaseRules
 from fedlv.measures.coverage import apex_comes_first
 
+# Given a frame and some of its slices, how far another model agrees with each one's outline, from 0 to 1.
+Referee = Callable[[int, np.ndarray], np.ndarray]
 _FRAMES_OF_A_CINE = 10
 
 
-def beyond_the_base(evidence: Evidence, rules: BaseRules, slice_mm: float) -> np.ndarray:
+def beyond_the_base(
+    evidence: Evidence, rules: BaseRules, slice_mm: float, referee: Referee | None = None
+) -> np.ndarray:
     """Bool (frames, slices): the slices whose outline is not the ventricle's."""
     beyond = np.zeros(evidence.area.shape, bool)
     if not evidence.area.any():
@@ -22,7 +28,17 @@ def beyond_the_base(evidence: Evidence, rules: BaseRules, slice_mm: float) -> np
     body, basal = to_the_base[: middle + 1], to_the_base[middle:]
     for frame in range(len(beyond)):
         slices = Evidence(*(each[frame, basal] for each in evidence))
-        beyond[frame, basal[_reach(slices, rules, slice_mm) :]] = True
+        reach = _reach(slices, rules, slice_mm)
+        doubtful = 1 + np.flatnonzero(
+            (slices.area > 0)[1:reach] & (slices.certainty < rules.refereed_below)[1:reach]
+        )
+        if referee and doubtful.size:
+            refused = doubtful[referee(frame, basal[doubtful]) < rules.referee_agrees]
+            # A slice with a closed wall may only be spoilt, so it ends the ventricle only as its last.
+            reach = refused[(slices.enclosure[refused] < rules.closed) | (refused == reach - 1)].min(
+                initial=reach
+            )
+        beyond[frame, basal[reach:]] = True
     if len(beyond) >= _FRAMES_OF_A_CINE:
         beyond = ndimage.median_filter(beyond, (3, 1), mode="wrap")
     # The base descends as the ventricle empties, so it is never higher than at end-diastole.

@@ -1,6 +1,7 @@
 """Segmenting a scan that has no label: search the whole field of view, then segment the heart."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -44,7 +45,10 @@ class Segmenter:
         self.preprocessing = model.description.preprocessing
         self.structures = model.structures
         self._description = model.description
-        self._network = Probabilities(model, device)
+        self._network = Probabilities(model.description.network, model.weights, device)
+        self._referee = (
+            Probabilities(model.description.network, model.referee, device) if model.referee else None
+        )
         self._search = HeartSearch(model.description, self._network)
 
     def segment(self, volume: Volume) -> Segmentation:
@@ -76,7 +80,8 @@ class Segmenter:
             possible = shares[:, 0][shares[:, 0] > description.search.possible_cavity]
             clarity = max(clarity, float(possible.mean()) if possible.size else 0)
         evidence = Evidence(*np.swapaxes(by_frame, 0, 1))
-        beyond = beyond_the_base(evidence, description.base, volume.spacing[0])
+        referee = self._referee and partial(_agreement, self._referee, views, heart)
+        beyond = beyond_the_base(evidence, description.base, volume.spacing[0], referee)
         heart[beyond] *= ~np.isin(heart[beyond], [each.value for each in description.left_ventricle])
         evidence = Evidence(*(each * ~beyond for each in evidence))
         confidences = evidence.confidence(has_wall=MYOCARDIUM in self.structures)
@@ -85,3 +90,9 @@ class Segmenter:
         edge = rim_of(np.pad(~views.seen, 1, constant_values=True)[None])[0, 1:-1, 1:-1]
         found = Segmentation(mask, bool(heart[..., edge].any()), float(usable.min()) if usable.size else 0.0)
         return _Attempt(found, clarity, evidence.likeness)
+
+
+def _agreement(
+    referee: Probabilities, views: Views, masks: np.ndarray, frame: int, slices: np.ndarray
+) -> np.ndarray:
+    return Evidence.of(views.second_opinion(referee, frame, slices), masks[frame, slices]).certainty

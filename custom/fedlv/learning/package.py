@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from torch import nn
 
 FORMAT_VERSION = 2
+_REFEREE = "referee/"  # begins the names of its weights in model.safetensors
 _Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -75,6 +76,8 @@ class BaseRules(Record):
     sure: _Share = 0.8
     valve_mm: float = Field(12, ge=0)
     sure_past_the_valve: _Share = 0.9
+    refereed_below: _Share = 0.95
+    referee_agrees: _Share = 0.5
 
 
 class Description(Record):
@@ -114,10 +117,15 @@ class Description(Record):
 
 @dataclass(frozen=True)
 class Model:
-    """A model package in memory."""
+    """A model package in memory.
+
+    A model that was fine-tuned on no empty slices draws past the base. Its `referee` holds the weights from
+    before that, which are asked where the ventricle ends. Other models have none.
+    """
 
     description: Description
     weights: Weights
+    referee: Weights = field(default_factory=dict)
 
     @classmethod
     def trained_with(
@@ -127,6 +135,7 @@ class Model:
         preprocessing: Preprocessing,
         *,
         learnt: Iterable[str],
+        referee: Weights | None = None,
         **origin: Any,
     ) -> "Model":
         """`learnt` names the structures that some training label held; any other output means nothing."""
@@ -141,7 +150,7 @@ class Model:
             labels=_labels_of(learnt),
             provenance={"fedlv": __version__, **origin, "settings": settings.identity()},
         )
-        return cls(description, weights)
+        return cls(description, weights, referee or {})
 
     @property
     def structures(self) -> tuple[Structure, ...]:
@@ -150,11 +159,14 @@ class Model:
 
     def checksum(self) -> str:
         """The SHA-256 of model.safetensors."""
-        return hashlib.sha256(save(self.weights)).hexdigest()
+        return hashlib.sha256(self._stored()).hexdigest()
+
+    def _stored(self) -> bytes:
+        return save(self.weights | {_REFEREE + name: values for name, values in self.referee.items()})
 
     def save(self, folder: Path) -> None:
         """Write the two files."""
-        write_bytes(folder / "model.safetensors", save(self.weights))
+        write_bytes(folder / "model.safetensors", self._stored())
         described = self.description.model_dump(mode="json") | {"format_version": FORMAT_VERSION}
         write_json(folder / "model.json", described | {"weights_sha256": self.checksum()})
 
@@ -186,9 +198,13 @@ class Model:
             weights = load(content)
         except SafetensorError as error:
             raise UserError(f"{stored}: not a safetensors file ({error}). Copy the package again.") from None
-        if _shapes(weights) != _shapes(get_weights(description.network.build())):
+        referee = {
+            name.removeprefix(_REFEREE): weights.pop(name) for name in [*weights] if name.startswith(_REFEREE)
+        }
+        needed = _shapes(get_weights(description.network.build()))
+        if _shapes(weights) != needed or (referee and _shapes(referee) != needed):
             raise UserError(f"{stored}: does not fit the network in model.json. Copy the package again.")
-        return cls(description, weights)
+        return cls(description, weights, referee)
 
 
 def _labels_of(structures: Iterable[str]) -> dict[str, int]:

@@ -3,9 +3,10 @@
 import numpy as np
 import torch
 
+from fedlv.checkpoint import Weights
 from fedlv.learning.device import mixed_precision
 from fedlv.learning.network import set_weights
-from fedlv.learning.package import Model
+from fedlv.learning.package import NetworkDescription
 
 Mirror = tuple[int, ...]  # the axes that a view reverses: -2 for rows, -1 for columns
 _PIXELS_PER_BATCH = 16 * 96 * 96
@@ -17,10 +18,10 @@ class Probabilities:
     The cavity's output comes first, and the background's is left out.
     """
 
-    def __init__(self, model: Model, device: torch.device) -> None:
+    def __init__(self, network: NetworkDescription, weights: Weights, device: torch.device) -> None:
         self._device = device
-        self._network = model.description.network.build().to(device).eval()
-        set_weights(self._network, model.weights)
+        self._network = network.build().to(device).eval()
+        set_weights(self._network, weights)
 
     @torch.inference_mode()
     def __call__(self, levels: np.ndarray, mirror: Mirror = ()) -> np.ndarray:

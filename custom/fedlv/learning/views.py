@@ -69,6 +69,12 @@ class Views:
             shares[np.ptp(image, axis=(1, 2)) == 0] = 0
             yield shares
 
+    def second_opinion(self, network: Probabilities, frame: int, slices: np.ndarray) -> np.ndarray:
+        """Another network's probability of cavity in some slices of a frame, from the first view."""
+        image, view = self._voxels[frame], self._views[0]
+        levels = self._description.preprocessing.grey_scale(image, self._crop)(view.window)
+        return view.window.restore(network(levels[slices], view.mirror)[:, 0], image.shape[1:])
+
     def _framed(self, crop: Window, *, is_cine: bool) -> list[View]:
         description, size = self._description, crop.shape[0]
         fullest = max(self._in_crop.values(), key=lambda shares: np.count_nonzero(shares[:, 0] > 0.5))

@@ -8,9 +8,10 @@ from contextlib import contextmanager, suppress
 
 import nibabel as nib
 
-from fedlv.launch.bundle import job_settings, stage_job
-from fedlv.launch.console import ServerSilent
+from fedlv.cli.approving import approve_study
+from fedlv.launch.bundle import job_settings, stage_job, staged_settings
 from fedlv.launch.parties import Parties
+from fedlv.launch.session import ServerSilent
 from support import TINY, load_json, wait_until
 
 PATIENT = "Canarypatient"
@@ -55,6 +56,13 @@ def staged(parties, name, job="personalized", *, with_code=False, **settings):
     folder = parties.console.transfer / name
     stage_job(job, job_settings(job, TINY | {"study": name} | settings), folder, with_code=with_code)
     return folder
+
+
+def approved(parties, job):
+    """The staged job, once each of its sites that has a kit has approved it."""
+    for site in parties.kits.keys() & staged_settings(job).sites:
+        approve_study(parties.kits[site], str(job), yes=True, withdrawing=False)
+    return job
 
 
 def submit(parties, folder):

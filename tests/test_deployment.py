@@ -12,8 +12,20 @@ import psutil
 import pytest
 from nvflare.fuel.flare_api.api_spec import InvalidJobDefinition
 
-from consortium import PATIENT, edited, ending, meta_when, plant_name, provision, running, staged, submit
+from consortium import (
+    PATIENT,
+    approved,
+    edited,
+    ending,
+    meta_when,
+    plant_name,
+    provision,
+    running,
+    staged,
+    submit,
+)
 from fedlv.launch.kit import configure_kit
+from fedlv.launch.oversight import job_state
 from fedlv.study.progress import Progress
 from labelled_dicom import write_dicom_site
 from support import fedlv, files_holding, load_csv, load_json, released, wait_until
@@ -82,6 +94,7 @@ def test_a_site_refuses_a_job_that_names_anything_but_its_executor(host, tmp_pat
             assert "this site refuses the job" in verdicts[site], meta["name"]
             assert not (host.parties.kits[site] / job_id).exists()
         assert ending(host.parties, job_id) == "FINISHED:FAILED_TO_RUN"
+    assert "carries code" in " ".join(job_state(host.console, job_id).lines)
     assert not proof.exists()
 
 
@@ -118,14 +131,14 @@ def test_a_job_waits_for_its_sites_and_no_name_reaches_the_server(host, tmp_path
     parties, job = host.parties, staged(host.parties, "pilot", sites="site-1,site-2", rounds=1)
     cine = min(host.sites.glob("site-2/*/cine"))
     mislaid = cine.rename(tmp_path / "cine")
-    failing = host.console.submit(job.name)
-    waiting = meta_when(parties, failing, lambda meta: meta.get("schedule_history"))
-    assert waiting["status"] == "SUBMITTED"
+    failing = host.console.submit(approved(parties, job).name)
+    waiting = wait_until(lambda: (state := job_state(host.console, failing)).lines and state)
+    assert waiting.status == "SUBMITTED"
+    assert "missing required site site-2" in waiting.lines[-1]
     parties.start("site-2")
     assert ending(parties, failing) == "FINISHED:EXECUTION_EXCEPTION"
     assert PATIENT in (host.states["site-2"] / "pilot/errors.log").read_text()
-    with host.console.api() as session:
-        assert "site-2 reported bad_data" in session.get_job_logs(failing)["logs"]["server"]
+    assert "site-2 reported bad_data" in fedlv("status", host.console.kit, succeeds=False)
 
     mislaid.rename(cine)
     good = submit(parties, job)
@@ -150,15 +163,14 @@ def test_a_job_waits_for_its_sites_and_no_name_reaches_the_server(host, tmp_path
 def test_centralised_training_is_refused(host):
     job_id = submit(host.parties, staged(host.parties, "pooled", "centralised", sites="site-1"))
     assert ending(host.parties, job_id) == "FINISHED:EXECUTION_EXCEPTION"
-    with host.console.api() as session:
-        assert "simulation only" in session.get_job_logs(job_id)["logs"]["server"]
+    assert "simulation only" in job_state(host.console, job_id).lines[-1]
     assert not (host.states["site-1"] / "pooled").exists()
 
 
 @pytest.mark.slow
 def test_abort_job_stops_training(host):
     job = staged(host.parties, "endless", sites="site-1", rounds=1, fine_tune_epochs=1000)
-    job_id = submit(host.parties, job)
+    job_id = submit(host.parties, approved(host.parties, job))
     wait_until(
         lambda: Progress.read(host.states["server"] / "endless/server/progress.json").phase == "fine_tune"
     )
@@ -171,6 +183,6 @@ def test_abort_job_stops_training(host):
 
 @pytest.mark.slow
 def test_a_quorum_starts_without_an_absent_site(host):
-    job = staged(host.parties, "quorate", sites="site-1,absent", quorum=1, rounds=1)
-    assert ending(host.parties, submit(host.parties, job)) == "FINISHED:COMPLETED"
+    job = staged(host.parties, "quorate", sites="site-1,absent", quorum=1, rounds=1, aggregation="plain")
+    assert ending(host.parties, submit(host.parties, approved(host.parties, job))) == "FINISHED:COMPLETED"
     assert list(load_json(host.states["server"] / "quorate/results.json")["dropped"]) == ["absent"]

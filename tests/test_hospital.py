@@ -16,6 +16,7 @@ from fedlv.checkpoint import load_checkpoint
 from fedlv.data.config import KitConfig
 from fedlv.data.site import open_site
 from fedlv.data.splits import split_subjects
+from fedlv.hospital.approval import approve
 from fedlv.hospital.enrolment import enrol
 from fedlv.hospital.evaluation import score_scan
 from fedlv.hospital.outbox import Outbox
@@ -204,8 +205,10 @@ def test_a_deployed_site_refuses_to_pool_scans_and_keeps_the_stricter_limit(data
     def kit(**limits):
         return KitConfig.parse({"state": "/state", "privacy": limits}, source="test")
 
+    approve(SiteState(tmp_path / "state"), SETTINGS.changed(method="centralised"))
     with reports("simulation_only"):
         Server(data, tmp_path / "state", SETTINGS.changed(method="centralised"), kit=kit())
+    approve(SiteState(tmp_path / "state"), SETTINGS)
     with reports("too_few_subjects"):
         Server(data, tmp_path / "state", kit=kit(min_training_subjects=6))
     (data / "site.yaml").write_text("privacy: {min_training_subjects: 7}")

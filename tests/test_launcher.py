@@ -3,12 +3,16 @@
 import shutil
 
 import pytest
+from nvflare.fuel.utils.zip_utils import zip_directory_to_bytes
 
 from fedlv.cli import main
 from fedlv.errors import UserError
-from fedlv.launch.bundle import job_settings
+from fedlv.launch.bundle import job_settings, stage_job
+from fedlv.launch.gates import refusal
+from fedlv.launch.request import JobRequest
 from fedlv.launch.simulation import open_federation, simulate
-from support import TINY
+from fedlv.study.warm_start import read_start
+from support import TINY, fedlv, load_json, sets
 
 
 def test_bad_data_leaves_no_folder_behind(site, tmp_path):
@@ -33,3 +37,26 @@ def test_running_out_of_memory_is_one_message(monkeypatch):
     monkeypatch.setattr(main.signal, "signal", lambda *handling: None)
     with pytest.raises(SystemExit, match="Error: out of memory"):
         main.main()
+
+
+def test_a_job_takes_its_network_from_the_model_that_it_starts_from(unbroken, tmp_path):
+    asked = JobRequest.of("accurate", ["rounds=3"], unbroken / "global")
+    assert (asked.settings.channels, asked.settings.crop_size, asked.settings.rounds) == ((8, 16, 16), 32, 3)
+    assert asked.inherit.isdisjoint({"rounds", "channels", "crop_size"})
+    stage_job("accurate", asked.settings, tmp_path, with_code=False, start=asked.start)
+    staged = read_start(tmp_path / "app/config/start", asked.settings)
+    assert staged.checksum() == load_json(unbroken / "global/model.json")["weights_sha256"]
+    assert refusal(zip_directory_to_bytes(str(tmp_path / "app"), ""), allow_code=False) is None
+    with pytest.raises(UserError, match="needs crop_size=32"):
+        JobRequest.of("personalized", ["crop_size=64"], unbroken / "global")
+
+
+@pytest.mark.slow
+def test_a_run_starts_from_a_model_and_is_then_given_another_round(federation, unbroken, tmp_path):
+    out, start = tmp_path / "out", unbroken / "global"
+    for rounds in (1, 2):
+        fedlv("run", federation, "--out", out, "--start-from", start, *sets(TINY | {"rounds": rounds}))
+    results = load_json(out / "results.json")
+    assert results["settings"]["start_from"] == load_json(start / "model.json")["weights_sha256"]
+    assert (results["resumed_from_round"], len(results["rounds"])) == (1, 2)
+    assert len(load_json(out / "earlier/round-1/results.json")["rounds"]) == 1

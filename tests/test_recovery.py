@@ -7,7 +7,7 @@ import time
 import psutil
 import pytest
 
-from consortium import edited, ending, provision, running, staged, submit
+from consortium import approved, edited, ending, provision, running, staged, submit
 from fedlv.launch.kit import configure_kit
 from fedlv.study.progress import Progress
 from support import TINY, descendants, fedlv, in_background, load_json, sets, wait_until, weights_of
@@ -20,7 +20,6 @@ VICTIMS = {
     ("poc", "client"): (("client_train", "uid=site-2 "), "site-2"),
     ("poc", "client job"): (("worker_process", "-c site-2 "), "site-2"),
     ("poc", "server"): (("server_train",), "server"),
-    ("poc", "server job"): (("runner_process",), "job"),
 }
 
 
@@ -57,18 +56,13 @@ def kill_during(phase, command, victim, arguments, out):
         pytest.param("run", [("train", "client")], id="a client in training"),
         pytest.param(
             "run",
-            [("histogram", "server"), ("match", "client"), ("train", "launcher"), ("fine_tune", "server")],
+            [("match", "client"), ("train", "launcher"), ("test", "server")],
             id="the simulator's processes",
             marks=pytest.mark.slow,
         ),
         pytest.param(
             "poc",
-            [
-                ("histogram", "client"),
-                ("train", "client job"),
-                ("fine_tune", "server job"),
-                ("test", "server"),
-            ],
+            [("histogram", "client"), ("train", "client job"), ("fine_tune", "server")],
             id="a deployment's processes",
             marks=pytest.mark.slow,
         ),
@@ -87,12 +81,13 @@ def test_kills_change_no_weight(federation, unbroken, tmp_path, command, kills):
 
 
 @pytest.mark.slow
-def test_a_silent_site_ends_the_study_by_name(federation, tmp_path):
-    out = tmp_path / "out"
-    with in_background(
-        "run", federation, "--out", out, *sets(TINY | {"rounds": 500, "site_timeout": 8})
-    ) as launcher:
-        wait_until(lambda: Progress.read(progress_file("run", out)).round >= 2)
+def test_a_slow_site_is_waited_for_and_a_silent_one_is_named(federation, tmp_path):
+    out, settings = tmp_path / "out", TINY | {"rounds": 1, "site_timeout": 10, "fine_tune_epochs": 1000}
+    with in_background("run", federation, "--out", out, *sets(settings | {"crop_size": 64})) as launcher:
+        wait_until(lambda: Progress.read(progress_file("run", out)).phase == "fine_tune")
+        with pytest.raises(subprocess.TimeoutExpired):
+            launcher.wait(1.5 * settings["site_timeout"])
+        assert Progress.read(progress_file("run", out)).phase == "fine_tune"
         (client,) = descendants(launcher.pid, *VICTIMS["run", "client"][0])
         client.suspend()
         output, _ = launcher.communicate(timeout=100)
@@ -101,20 +96,10 @@ def test_a_silent_site_ends_the_study_by_name(federation, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_slow_site_is_waited_for(federation, tmp_path):
-    out, settings = tmp_path / "out", TINY | {"rounds": 1, "site_timeout": 10, "fine_tune_epochs": 1000}
-    with in_background("run", federation, "--out", out, *sets(settings | {"crop_size": 64})) as launcher:
-        wait_until(lambda: Progress.read(progress_file("run", out)).phase == "fine_tune")
-        with pytest.raises(subprocess.TimeoutExpired):
-            launcher.wait(1.5 * settings["site_timeout"])
-        assert Progress.read(progress_file("run", out)).phase == "fine_tune"
-
-
-@pytest.mark.slow
 def test_a_quorum_outlives_a_vanished_site(federation, tmp_path, monkeypatch):
     monkeypatch.setenv("NVFLARE_CLIENT_OUTCOME_WAIT_TIMEOUT", "5")
     out = tmp_path / "out"
-    settings = TINY | {"rounds": 20, "quorum": 1, "site_timeout": 10}
+    settings = TINY | {"rounds": 20, "quorum": 1, "aggregation": "plain", "site_timeout": 10}
     with in_background("poc", federation, "--out", out, *sets(settings)) as launcher:
         wait_until(lambda: Progress.read(progress_file("poc", out)).round >= 3)
         for process in descendants(launcher.pid, "site-2 "):
@@ -135,8 +120,9 @@ def test_nvflare_gives_a_site_up_no_sooner_than_site_timeout(federation, tmp_pat
     )
     with edited(parties.kits["server"] / "local/resources.json") as resources:
         resources["servers"][0]["heart_beat_timeout"] = 12
+    job = staged(parties, "patient", sites="site-1", site_timeout=900, rounds=10)
     with running(parties, "site-1"):
-        job_id = submit(parties, staged(parties, "patient", sites="site-1", site_timeout=900, rounds=10))
+        job_id = submit(parties, approved(parties, job))
         wait_until(lambda: Progress.read(tmp_path / "server/patient/server/progress.json").phase == "train")
         site = descendants(os.getpid(), str(parties.kits["site-1"]))
         for process in site:

@@ -44,6 +44,7 @@ def test_its_studies_survive_and_its_downloads_lose_the_hospitals_files(tmp_path
 
     assert leaky in fedlv("kit", server, "--state", own)
     fedlv("kit", site, "--state", shared, "--data", data)
+    assert "NOT MASKED" in fedlv("approve", site, transfer / "half", "--yes")
     with running(parties, "site-1"):
         download = parties.console.download(leaky)
         assert (download / "fedlv/results.json").read_bytes() == results

@@ -28,6 +28,10 @@ Assignments = Annotated[
 Code = Annotated[
     bool, typer.Option(help="Ship fedlv's code in the job's custom/ folder, or rely on each party's install.")
 ]
+StartFrom = Annotated[
+    Path | None, typer.Option(metavar="MODEL", help="Start from this model package, such as RUN/global.")
+]
+AdminKit = Annotated[Path, typer.Argument(metavar="ADMIN_KIT", help="The coordinator's kit.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 
 
@@ -85,25 +89,32 @@ def build(
     job: Annotated[str, typer.Argument(metavar="JOB", help="personalized, accurate, paper or a baseline.")],
     out: Out,
     assignments: Assignments = None,
+    start_from: StartFrom = None,
     code: Code = True,
 ) -> None:
     """Stage a self-contained job for the stock NVFlare tools."""
     from fedlv.files import claim_folder
-    from fedlv.launch.bundle import job_settings, stage_job
-    from fedlv.settings import parse_assignments
+    from fedlv.launch.bundle import stage_job
+    from fedlv.launch.request import JobRequest
 
-    settings = job_settings(job, parse_assignments(assignments or []))
+    asked = JobRequest.of(job, assignments or [], start_from)
     claim_folder(out, "build")
-    stage_job(job, settings, out, with_code=code)
+    stage_job(job, asked.settings, out, with_code=code, start=asked.start)
     print(f"Staged the job '{job}' in {out}.")
 
 
 @app.command()
-def run(sites: Sites, out: Out, job: Job = "personalized", assignments: Assignments = None) -> None:
+def run(
+    sites: Sites,
+    out: Out,
+    job: Job = "personalized",
+    assignments: Assignments = None,
+    start_from: StartFrom = None,
+) -> None:
     """Run a job in NVFlare's simulator. The same command again resumes."""
     from fedlv.cli.training import run_job
 
-    run_job(sites, out, job, assignments or [])
+    run_job(sites, out, job, assignments or [], start_from)
 
 
 @app.command()
@@ -112,6 +123,7 @@ def poc(
     out: Out,
     job: Job = "personalized",
     assignments: Assignments = None,
+    start_from: StartFrom = None,
     code: Code = True,
     stay_up: Annotated[
         bool, typer.Option("--stay-up", help="Submit nothing; stay up for the admin console.")
@@ -120,7 +132,7 @@ def poc(
     """Run a job in a provisioned NVFlare deployment on this machine."""
     from fedlv.cli.training import run_poc
 
-    run_poc(sites, out, job, assignments or [], with_code=code, stay_up=stay_up)
+    run_poc(sites, out, job, assignments or [], start_from, with_code=code, stay_up=stay_up)
 
 
 @app.command()
@@ -140,6 +152,43 @@ def kit(
     from fedlv.launch.kit import configure_kit
 
     print(*configure_kit(folder, state=state, data=data, allow_code=allow_code), sep="\n")
+
+
+@app.command()
+def approve(
+    folder: Annotated[Path, typer.Argument(metavar="KIT", help="This site's kit.")],
+    study: Annotated[
+        str | None, typer.Argument(metavar="[STUDY]", help="A built job's folder, or a study that has asked.")
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Approve without being asked.")] = False,
+    withdraw: Annotated[bool, typer.Option("--withdraw", help="Take an approval back.")] = False,
+) -> None:
+    """Show what a study would have this hospital send, and approve it."""
+    from fedlv.cli.approving import approve_study
+
+    approve_study(folder, study, yes=yes, withdrawing=withdraw)
+
+
+@app.command()
+def ready(
+    folder: AdminKit, job: Annotated[Path, typer.Argument(metavar="JOB", help="A built job's folder.")]
+) -> None:
+    """Say whether each of a job's sites is connected, up to date, approved and has sound data."""
+    from fedlv.cli.overseeing import show_readiness
+
+    show_readiness(folder, job)
+
+
+@app.command()
+def status(
+    folder: AdminKit,
+    job_id: Annotated[str | None, typer.Argument(metavar="[JOB_ID]", help="Default: the newest.")] = None,
+    follow: Annotated[bool, typer.Option("--follow", help="Go on until the job ends.")] = False,
+) -> None:
+    """Show a deployed job's phase, round, Dice and time left, or why it waits or failed."""
+    from fedlv.cli.overseeing import show_status
+
+    show_status(folder, job_id, follow=follow)
 
 
 @app.command()
@@ -163,6 +212,14 @@ def evaluate(model: Package, site: SiteFolder, out: Out, device: Device = "auto"
     from fedlv.cli.scoring import evaluate_model
 
     evaluate_model(model, site, out, device)
+
+
+@app.command()
+def export(model: Package, out: Out) -> None:
+    """Write a model as a MONAI bundle."""
+    from fedlv.cli.exporting import export_model
+
+    export_model(model, out)
 
 
 @app.command()

@@ -13,31 +13,38 @@ from fedlv.data.phantoms import Scanner, beating_heart, save_nifti, write_federa
 from fedlv.errors import UserError
 from fedlv.files import claim_folder, read_json
 from fedlv.hospital.state import SiteState
-from fedlv.launch.bundle import job_settings
+from fedlv.launch.request import JobRequest
 from fedlv.launch.simulation import open_federation, simulate, site_state
 from fedlv.report.pages import write_reports
-from fedlv.settings import parse_assignments
 from fedlv.study.progress import Progress
 
 _DEMO_SETTINGS = ["rounds=20", "fine_tune_epochs=2"]
 _DEMO_FRAMES = 16
 
 
-def run_job(sites: Path, out: Path, job: str, assignments: list[str]) -> None:
+def run_job(sites: Path, out: Path, job: str, assignments: list[str], start_from: Path | None = None) -> None:
     """Run or resume a job in the simulator, and show its scores."""
-    settings = job_settings(job, parse_assignments(assignments))
+    asked = JobRequest.of(job, assignments, start_from)
     print(f"Checking the data in {sites}", flush=True)
-    opened, settings = open_federation(sites, settings, out=out)
+    opened, settings = open_federation(sites, asked.settings, out=out)
     with live_progress() as watch:
         states = {name: site_state(out, name) for name in opened}
-        simulate(opened, job, settings, out, _naming_devices(watch, states))
+        simulate(
+            opened,
+            job,
+            settings,
+            out,
+            _naming_devices(watch, states),
+            start=asked.start,
+            inherit=asked.inherit,
+        )
     _conclude(out)
 
 
 def run_demo(out: Path, assignments: list[str]) -> None:
     """Make phantom sites and a cine to predict in `out`, and run the main job there."""
     assignments = [*_DEMO_SETTINGS, *assignments]
-    job_settings("personalized", parse_assignments(assignments))
+    JobRequest.of("personalized", assignments)
     claim_folder(out, "run")
     sites, cine = out / "phantoms", out / "phantom_cine.nii.gz"
     if not sites.exists():
@@ -58,14 +65,23 @@ def run_demo(out: Path, assignments: list[str]) -> None:
 
 
 def run_poc(
-    sites: Path, out: Path, job: str, assignments: list[str], *, with_code: bool, stay_up: bool
+    sites: Path,
+    out: Path,
+    job: str,
+    assignments: list[str],
+    start_from: Path | None,
+    *,
+    with_code: bool,
+    stay_up: bool,
 ) -> None:
     """Run or resume a job in a deployment on this machine, and show its scores."""
     from fedlv.launch.deployment import Deployment
 
-    settings = job_settings(job, parse_assignments(assignments))
+    asked = JobRequest.of(job, assignments, start_from)
     print("Provisioning and starting the deployment", flush=True)
-    with Deployment.started(sites, job, settings, out, with_code=with_code) as deployment:
+    with Deployment.started(
+        sites, job, asked.settings, out, with_code=with_code, start=asked.start, inherit=asked.inherit
+    ) as deployment:
         if stay_up:
             print(deployment.instructions(), flush=True)
             deployment.wait_until_stopped()

@@ -8,8 +8,9 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from fedlv.data.site import open_site
+from fedlv.data.site import Site, open_site
 from fedlv.errors import UserError, is_out_of_memory
+from fedlv.hospital.approval import require_approval
 from fedlv.hospital.cores import core_turn
 from fedlv.hospital.credentials import Credentials
 from fedlv.hospital.enrolment import enrol, require_enough_subjects
@@ -17,6 +18,7 @@ from fedlv.hospital.masking import Masker
 from fedlv.hospital.member import Filters, Member
 from fedlv.hospital.outbox import Outbox
 from fedlv.hospital.participant import Participant
+from fedlv.hospital.readiness import check_data, readiness
 from fedlv.hospital.state import SitePlace, SiteState
 from fedlv.methods import method_for
 from fedlv.protocol import orders
@@ -48,6 +50,12 @@ class SiteClient:
         """Carry out one order."""
         try:
             order, settings, place = self._understand(message)
+            if place.kit:  # at every order, so that a withdrawal stops a study under way
+                require_approval(place.state, settings)
+            if isinstance(order, orders.ReadinessOrder):
+                return Outbox(place.state.ledger).send(
+                    order, readiness(place, _data_fault(place, settings)), {}
+                )
             cache = place.state.training_slices
             turn = core_turn(cache.stat().st_size if cache.exists() else 0, self._stop_if_aborted)
             with nullcontext() if isinstance(order, orders.MaskingOrder) else turn:
@@ -79,9 +87,7 @@ class SiteClient:
                 Fault.STATE_LOST,
                 f"{state.root} lacks the study that the server resumes. Restore it, or start a new study.",
             )
-        site = open_site(place.data)
-        if place.kit:
-            site = replace(site, config=site.config.under(place.kit))
+        site = _open(place)
         splits = enrol(site, state, settings)
         require_enough_subjects(site, splits)
         limits = site.config.privacy
@@ -109,6 +115,20 @@ class SiteClient:
     def _stop_if_aborted(self) -> None:
         if self._aborted():
             raise SiteError(Fault.ABORTED, "The job was aborted.")
+
+
+def _open(place: SitePlace) -> Site:
+    site = open_site(place.data)
+    return replace(site, config=site.config.under(place.kit)) if place.kit else site
+
+
+def _data_fault(place: SitePlace, settings: Settings) -> Fault | None:
+    try:
+        check_data(_open(place), settings)
+    except UserError as error:
+        _keep_detail(place.state.errors, error)
+        return _fault_of(error)
+    return None
 
 
 def _fault_of(error: Exception) -> Fault:

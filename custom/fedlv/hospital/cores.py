@@ -6,7 +6,7 @@ Sites that all ran at once would empty each other's caches, and the largest woul
 import fcntl
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
@@ -52,7 +52,7 @@ def core_turn(work: int, check_abort: Callable[[], None]) -> Iterator[None]:
         yield
 
 
-def _wait(cores: list[IO[str]], ticket: Path, check_abort: Callable[[], None]) -> None:
+def _wait(cores: Sequence[IO[str]], ticket: Path, check_abort: Callable[[], None]) -> None:
     last_busy = time.monotonic()
     while True:
         check_abort()
@@ -68,7 +68,7 @@ def _wait(cores: list[IO[str]], ticket: Path, check_abort: Callable[[], None]) -
         time.sleep(_POLL_SECONDS)
 
 
-def _lock_one(cores: list[IO[str]]) -> IO[str] | None:
+def _lock_one(cores: Sequence[IO[str]]) -> IO[str] | None:
     for core in cores:
         with suppress(BlockingIOError):
             fcntl.flock(core, fcntl.LOCK_EX | fcntl.LOCK_NB)

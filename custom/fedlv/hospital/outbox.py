@@ -44,6 +44,10 @@ class Outbox:
             self._record(f"fault:{report.code}", report, {})
         return report_message(report, {})
 
+    def note(self, decision: str, about: Record) -> None:
+        """Enter one of the hospital's own decisions in the ledger. Nothing is sent."""
+        self._record(decision, about, {})
+
     def _record(self, kind: str, report: Record, arrays: Weights) -> None:
         if self._ledger is None:
             return

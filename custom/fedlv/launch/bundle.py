@@ -7,6 +7,7 @@ from typing import Any
 import fedlv
 from fedlv.errors import UserError, suggest
 from fedlv.files import read_json, write_json
+from fedlv.learning.package import Model
 from fedlv.methods import method_for
 from fedlv.settings import Settings
 
@@ -14,6 +15,8 @@ _PACKAGE = Path(fedlv.__file__).parent
 # A wheel carries the bundle's files inside the package; a checkout has them at its top.
 BUNDLE = _PACKAGE / "bundle" if (_PACKAGE / "bundle").is_dir() else _PACKAGE.parent.parent
 SERVER_CONFIG, CLIENT_CONFIG = "config_fed_server.json", "config_fed_client.json"
+START_FOLDER = "config/start"  # in an app: the model package that a study starts from
+_READINESS_CHECK = "fedlv.federation.readiness.ReadinessCheck"
 _GRACE_MARGIN_SECONDS = 300  # more than the time that the server allows a site for starting up
 
 
@@ -47,9 +50,10 @@ def site_classes() -> list[str]:
 
 
 def server_classes() -> list[str]:
-    """The import path of every class that the bundle's jobs load on the server."""
+    """The import path of every class that the bundle's jobs, and `fedlv ready`, load on the server."""
     configs = (read_json(_definition(job) / SERVER_CONFIG) for job in job_names())
-    return sorted({part["path"] for config in configs for part in config["components"] + config["workflows"]})
+    parts = (part for config in configs for part in config["components"] + config["workflows"])
+    return sorted({_READINESS_CHECK, *(part["path"] for part in parts)})
 
 
 def client_config(job: str) -> dict[str, Any]:
@@ -81,14 +85,41 @@ def source_files() -> dict[Path, Path]:
     return {path.relative_to(_PACKAGE.parent): path for path in sorted(_PACKAGE.rglob("*.py"))}
 
 
-def stage_job(job: str, settings: Settings, folder: Path, *, with_code: bool = True) -> None:
-    """Write meta.json and one app into `folder`, replacing any earlier app."""
+def stage_job(
+    job: str, settings: Settings, folder: Path, *, with_code: bool = True, start: Model | None = None
+) -> None:
+    """Write meta.json and one app into `folder`, replacing any earlier app. `start` goes with it."""
     app = folder / "app"
     shutil.rmtree(app, ignore_errors=True)
     write_json(app / "config" / SERVER_CONFIG, server_config(job, settings))
     write_json(app / "config" / CLIENT_CONFIG, client_config(job))
+    if start:
+        start.save(app / START_FOLDER)
     if with_code:
         for place, source in source_files().items():
             (app / "custom" / place).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, app / "custom" / place)
     write_json(folder / "meta.json", job_meta(settings))
+
+
+def stage_readiness_check(settings: Settings, connected: list[str], folder: Path) -> None:
+    """Write a job that only asks the `connected` sites whether they are ready for the study."""
+    stage_job("personalized", settings, folder, with_code=False)
+    workflow = {"id": "fedlv", "path": _READINESS_CHECK, "args": {"settings": settings.chosen()}}
+    server = server_config("personalized", settings) | {"components": [], "workflows": [workflow]}
+    write_json(folder / "app" / "config" / SERVER_CONFIG, server)
+    meta = job_meta(Settings(study="readiness", sites=tuple(connected), quorum=1))
+    write_json(folder / "meta.json", meta)
+
+
+def staged_settings(folder: Path) -> Settings:
+    """The settings of a job that `fedlv build` staged, which must name its sites."""
+    config = folder / "app" / "config" / SERVER_CONFIG
+    try:
+        values = read_json(config)["workflows"][0]["args"]["settings"]
+    except (FileNotFoundError, NotADirectoryError, LookupError, TypeError):
+        raise UserError(f"{folder}: not a fedlv job. Give a folder from 'fedlv build'.") from None
+    settings = method_for(Settings.parse(values, source=config)).settings
+    if not settings.sites:
+        raise UserError(f"{folder}: the job names no sites. Build it again with --set sites=A,B.")
+    return settings

@@ -5,20 +5,22 @@ import shlex
 import shutil
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from fedlv.files import claim_folder, exclusive, write_bytes
+from fedlv.hospital.approval import approve
 from fedlv.hospital.folders import JOB_STORE, SERVER, require_apart
 from fedlv.hospital.state import SiteState
 from fedlv.launch.bundle import stage_job
-from fedlv.launch.console import ServerSilent
 from fedlv.launch.cores import run_environment
 from fedlv.launch.kit import Kit
 from fedlv.launch.parties import Parties
-from fedlv.launch.simulation import choose_sites, resumed_settings
+from fedlv.launch.session import ServerSilent
+from fedlv.launch.simulation import choose_sites, resumed
+from fedlv.learning.package import Model
 from fedlv.settings import Settings
 from fedlv.study.progress import POLL_SECONDS, Progress, StudyFailed
 from fedlv.study.record import StudyFolder
@@ -36,14 +38,14 @@ class Deployment:
     space, and the private keys go when the deployment does.
     """
 
-    def __init__(self, settings: Settings, out: Path, scratch: Path) -> None:
+    def __init__(self, settings: Settings, out: Path, scratch: Path, inherit: Collection[str]) -> None:
         self._out = StudyFolder(out.resolve())
         self._state = self._out.root / "poc" / "state"
         self._study = StudyFolder(self._state / SERVER / settings.study)
         self._logs = self._out.server / "workspace"
         # A folder holds one study, whatever its name.
         for checkpoint in self._state.glob("server/*/server/checkpoint.safetensors"):
-            settings = resumed_settings(StudyFolder(checkpoint.parent.parent), settings)
+            settings = resumed(StudyFolder(checkpoint.parent.parent), settings, inherit).settings
         self._settings = settings
         self.sites = {
             name: SiteState(self._state / "sites" / name / settings.study) for name in settings.sites
@@ -56,7 +58,15 @@ class Deployment:
     @classmethod
     @contextmanager
     def started(
-        cls, sites: Path, job: str, settings: Settings, out: Path, *, with_code: bool
+        cls,
+        sites: Path,
+        job: str,
+        settings: Settings,
+        out: Path,
+        *,
+        with_code: bool,
+        start: Model | None = None,
+        inherit: Collection[str] = (),
     ) -> Iterator["Deployment"]:
         """Bring every party up with the job staged. On leaving, stop them and collect their output."""
         folders, settings = choose_sites(sites, settings)
@@ -64,9 +74,13 @@ class Deployment:
         for folder in folders.values():
             require_apart(out, folder)
         with exclusive(out) as lock, TemporaryDirectory(prefix="fedlv-") as scratch, ExitStack() as ending:
-            deployment = cls(settings, out, Path(scratch))
+            deployment = cls(settings, out, Path(scratch), inherit)
             stage_job(
-                job, deployment._settings, deployment.console.transfer / _JOB_FOLDER, with_code=with_code
+                job,
+                deployment._settings,
+                deployment.console.transfer / _JOB_FOLDER,
+                with_code=with_code,
+                start=start,
             )
             ending.callback(deployment._collect)
             ending.callback(deployment._parties.stop)
@@ -96,7 +110,7 @@ class Deployment:
         return (
             f"The deployment is up. Open the console in another terminal:\n"
             f"  PATH={shlex.quote(str(Path(sys.executable).parent))}:$PATH {self.console.script}\n"
-            f"Sign in as {self.console.kit.name}, and type: submit_job {_JOB_FOLDER}\n"
+            f"Sign in as {self.console.user}, and type: submit_job {_JOB_FOLDER}\n"
             f"Ctrl-C here stops everything and collects the output in {self._out.root}."
         )
 
@@ -116,6 +130,8 @@ class Deployment:
             state = (self._study if party == SERVER else self.sites[party]).root.parent
             state.mkdir(parents=True, exist_ok=True, mode=0o700)
             Kit(kit).write(state=state, data=sites.get(party), allow_code=with_code)
+            if party != SERVER:
+                approve(self.sites[party], self._settings)
             self._parties.start(party, lock)
         self.console.wait_for(sites)
 

@@ -19,9 +19,13 @@ from nvflare.private.fed.client.client_req_processors import ClientRequestProces
 from nvflare.private.fed.utils.app_deployer import AppDeployer
 from pydantic import BaseModel, ConfigDict, Field, StrictFloat
 
-from fedlv.launch.bundle import CLIENT_CONFIG, SERVER_CONFIG, site_classes
+from fedlv.launch.bundle import CLIENT_CONFIG, SERVER_CONFIG, START_FOLDER, site_classes
 
-_APP_ENTRIES = {"config", f"config/{CLIENT_CONFIG}", f"config/{SERVER_CONFIG}"}
+_APP_FOLDERS = {".", "config", START_FOLDER}
+_APP_FILES = {
+    *(f"config/{name}" for name in (CLIENT_CONFIG, SERVER_CONFIG)),
+    *(f"{START_FOLDER}/{name}" for name in ("model.json", "model.safetensors")),
+}
 # These answer with a site's files, paths or error messages, or change what it logs.
 _REVEALING_REQUESTS = {
     SysCommandTopic.SHELL,
@@ -59,8 +63,8 @@ def refusal(app: bytes, *, allow_code: bool) -> str | None:
             return None if allow_code else "it carries code; build it with --no-code"
         for entry in entries:
             # The console's signatures, and what a file manager leaves.
-            hidden = entry.name.startswith(".") and str(entry.parent) in (".", "config")
-            if str(entry) not in _APP_ENTRIES and not hidden:
+            hidden = entry.name.startswith(".") and str(entry.parent) in _APP_FOLDERS
+            if str(entry) not in _APP_FILES | _APP_FOLDERS and not hidden:
                 return f"it holds {entry}, which is no part of a fedlv job"
         try:
             config = _ClientConfig.model_validate(json.loads(archive.read(f"config/{CLIENT_CONFIG}")))

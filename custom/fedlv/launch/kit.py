@@ -96,7 +96,7 @@ def _follow_state(kit: Kit, config: KitConfig, state: Path) -> list[str]:
     if earlier == state or not (own := holdings(earlier, kit.party)):
         return []
     if owner := owner_of(earlier):
-        note = f"The studies in {earlier} stay there. To continue one, move its folder into {state}."
+        note = f"The studies in {earlier} stay there. To keep them in use, move all that it holds to {state}."
         return [note] if owner == kit.party else []
     if state.is_relative_to(earlier):
         raise UserError(f"{state} lies in the earlier state folder {earlier}. Choose one outside it.")

@@ -4,7 +4,7 @@ import math
 import shutil
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,6 +20,7 @@ from fedlv.hospital.state import SiteState
 from fedlv.launch.bundle import stage_job
 from fedlv.launch.cores import run_environment
 from fedlv.launch.guard import Guarded
+from fedlv.learning.package import Model
 from fedlv.settings import Settings
 from fedlv.study.progress import POLL_SECONDS, Progress, StudyFailed
 from fedlv.study.record import Study, StudyFolder
@@ -73,24 +74,37 @@ def data_folders(sites: dict[str, Site]) -> list[Path]:
 
 
 def simulate(
-    sites: dict[str, Site], job: str, settings: Settings, out: Path, watch: Callable[[Progress], None]
+    sites: dict[str, Site],
+    job: str,
+    settings: Settings,
+    out: Path,
+    watch: Callable[[Progress], None],
+    *,
+    start: Model | None = None,
+    inherit: Iterable[str] = (),
 ) -> None:
-    """Run or resume the study in `out`. `sites` and `settings` come from `open_federation`."""
+    """Run or resume the study in `out`. `sites` and `settings` come from `open_federation`.
+
+    `start` is the model that `start_from` names, and `inherit` is as for `Study.resume`.
+    """
     federation = next(iter(sites.values())).folder.parent
     claim_folder(out, "run", outside=data_folders(sites))
     folder = StudyFolder(out.resolve())
     with exclusive(out) as lock:
-        settings = resumed_settings(folder, settings)
+        study = resumed(folder, settings, inherit)
+        settings = study.settings
         _require_sites_records(folder)
         for name, site in sites.items():
             enrol(site, site_state(out, name), settings, checked=True)
+        if study.extended:
+            folder.reopen()
         if folder.results.exists():
             return
         folder.progress.unlink(missing_ok=True)
         # The simulator wipes its workspace, and cannot cope with a space in the path.
         with TemporaryDirectory(prefix="fedlv-") as scratch:
             staged, workspace = Path(scratch, "job"), Path(scratch, "workspace")
-            stage_job(job, settings, staged)
+            stage_job(job, settings, staged, start=start)
             # NVFlare's own account of a round is dozens of lines, which take time and bury ours.
             env = {"FL_LOG_LEVEL": "WARNING"} | run_environment(settings, Path(scratch))
             env |= {SITES_VARIABLE: str(federation.resolve()), OUT_VARIABLE: str(folder.root)}
@@ -104,12 +118,12 @@ def simulate(
                 _keep_server_log(workspace / "server" / "log.txt", folder.server / "log.txt")
 
 
-def resumed_settings(folder: StudyFolder, settings: Settings) -> Settings:
-    """The settings with which the study in `folder` goes on, saying so if they hold older defaults."""
-    own = Study.resume(folder, settings).settings
-    if kept := settings.differences(own.identity()):
+def resumed(folder: StudyFolder, settings: Settings, inherit: Iterable[str]) -> Study:
+    """`Study.resume`, saying so if the study holds older defaults."""
+    study = Study.resume(folder, settings, inherit=inherit)
+    if kept := settings.differences(study.settings.identity()):
         print(f"This study keeps the defaults that it began with: {'; '.join(kept)}.", flush=True)
-    return own
+    return study
 
 
 def _require_sites_records(folder: StudyFolder) -> None:

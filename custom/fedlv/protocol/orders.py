@@ -99,6 +99,12 @@ class EvaluationOrder(Order):
     learnt: Structures
 
 
+class ReadinessOrder(Order):
+    """Before a study: say whether this site could take part. It travels under the study's first task."""
+
+    task, report = "histogram.ready", reports.ReadinessReport
+
+
 ORDERS: dict[str, type[Order]] = {
     order.task: order
     for order in (
@@ -112,5 +118,6 @@ ORDERS: dict[str, type[Order]] = {
         ValidationOrder,
         FineTuningOrder,
         EvaluationOrder,
+        ReadinessOrder,
     )
 }

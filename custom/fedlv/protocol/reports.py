@@ -1,5 +1,6 @@
 """All that a site can tell the server. The fields are bounded numbers, fixed words and keys."""
 
+from datetime import date
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field, PlainSerializer
@@ -112,3 +113,11 @@ class FaultReport(Record):
     """Takes the place of any other report."""
 
     code: Fault
+
+
+class ReadinessReport(Record):
+    """What the coordinator may know of an approved site before the study. Sound data have no fault."""
+
+    release: str = Field(pattern=r"^\d[\w.+]{0,31}$")
+    certificate_expires: date | None
+    data_fault: Fault | None

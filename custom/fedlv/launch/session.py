@@ -1,0 +1,78 @@
+"""NVFlare's Python API, signed in with the coordinator's kit."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+
+from cryptography import x509
+from nvflare.apis.fl_exception import FLCommunicationError
+from nvflare.fuel.flare_api import api_spec
+from nvflare.fuel.flare_api.flare_api import Session, new_secure_session
+
+from fedlv.errors import UserError
+
+_SILENCE = (api_spec.InternalError, api_spec.NoConnection, api_spec.NoReply, api_spec.SessionClosed)
+_REFUSALS = (
+    *(api_spec.AuthenticationError, api_spec.AuthorizationError, FLCommunicationError),
+    *(api_spec.InvalidJobDefinition, api_spec.JobNotFound),
+)
+
+
+class ServerSilent(UserError):
+    """The server gave the coordinator no answer."""
+
+
+class AdminSession:
+    """It signs in when it is first used, and waits `patience` seconds for the server."""
+
+    def __init__(self, kit: Path, patience: float = 30) -> None:
+        if not (kit / "startup" / "fed_admin.json").is_file():
+            raise UserError(f"{kit}: not an admin's kit. Give the folder that holds startup/fl_admin.sh.")
+        self.kit, self._patience = kit.resolve(), patience
+
+    @property
+    def user(self) -> str:
+        """The name in the kit's certificate."""
+        (name,) = self.certificate("client.crt").subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)
+        return str(name.value)
+
+    def certificate(self, name: str) -> x509.Certificate:
+        """One of the kit's certificates, by its file's name."""
+        return x509.load_pem_x509_certificate((self.kit / "startup" / name).read_bytes())
+
+    def connected(self) -> set[str]:
+        """The sites from which the server has heard lately."""
+        with self.api() as session:
+            return {site.name for site in session.get_system_info().client_info}
+
+    def statuses(self) -> dict[str, str]:
+        """Each job's status, such as RUNNING or FINISHED:COMPLETED, by its id, oldest first."""
+        with self.api() as session:
+            return {job["job_id"]: job["status"] for job in session.list_jobs()}
+
+    def download(self, job_id: str) -> Path:
+        """Fetch the folder in which the server ran a job that has ended."""
+        with self.api() as session:
+            return Path(session.download_job_result(job_id), "workspace")
+
+    @contextmanager
+    def api(self) -> Iterator[Session]:
+        """The API itself, with its errors as `UserError`."""
+        try:
+            yield self._session
+        except _SILENCE as error:
+            raise ServerSilent(f"The server did not answer ({error}). Check that it is running.") from None
+        except _REFUSALS as error:
+            raise UserError(f"The server refused: {error}") from None
+
+    def close(self) -> None:
+        """Sign out."""
+        if "_session" in vars(self):
+            with suppress(ServerSilent), self.api() as session:
+                session.close()
+            del self._session
+
+    @cached_property
+    def _session(self) -> Session:
+        return new_secure_session(self.user, str(self.kit), timeout=self._patience)

@@ -1,0 +1,127 @@
+"""A deployed site sends nothing for a study that its administrator has not approved."""
+
+from types import SimpleNamespace
+
+import pytest
+from typer.testing import CliRunner
+
+from consortium import provision
+from fedlv import __version__
+from fedlv.cli.main import app
+from fedlv.errors import UserError
+from fedlv.hospital.client import SiteClient
+from fedlv.hospital.state import SitePlace, SiteState
+from fedlv.launch.bundle import job_settings, stage_job
+from fedlv.launch.kit import Kit, configure_kit
+from fedlv.protocol import orders
+from fedlv.protocol.message import PROTOCOL_VERSION, order_message, read_report
+from support import TINY, load_csv
+
+SETTINGS = job_settings("personalized", TINY | {"study": "pilot", "sites": "a,b,c"})
+REFUSAL = {"protocol": PROTOCOL_VERSION, "fault": {"code": "not_approved"}}
+
+
+@pytest.fixture(scope="module")
+def kit(tmp_path_factory):
+    return provision(tmp_path_factory.mktemp("kits"), ["a"]).kits["a"]
+
+
+@pytest.fixture
+def hospital(kit, site, tmp_path):
+    (kit / "local/fedlv.yaml").unlink(missing_ok=True)
+    configure_kit(kit, state=tmp_path / "state", data=site, allow_code=False)
+    place = SitePlace(site, SiteState(tmp_path / "state/pilot"), Kit(kit).config, kit / "startup")
+    client = SiteClient("a", lambda settings: place, tmp_path / "early.log")
+
+    def ask(order, **changes):
+        return client.answer(order_message(order, SETTINGS.changed(**changes), {}))
+
+    def job(**changes):
+        stage_job("personalized", SETTINGS.changed(**changes), tmp_path / "job", with_code=False)
+        return tmp_path / "job"
+
+    def approve(*arguments, typed=None):
+        command = ["approve", str(kit), *map(str, arguments)]
+        return CliRunner().invoke(app, command, input=typed, catch_exceptions=False).output
+
+    return SimpleNamespace(ask=ask, job=job, approve=approve, state=place.state, data=site)
+
+
+def test_an_unapproved_study_gets_nothing_but_that_fault(hospital):
+    for order in (orders.HistogramOrder(), orders.ReadinessOrder(), orders.TrainingOrder(round=1)):
+        answer = hospital.ask(order)
+        assert (answer.fields, answer.arrays) == (REFUSAL, {})
+    assert {path.name for path in hospital.state.root.iterdir()} == {
+        "request.json",
+        "errors.log",
+        "ledger.csv",
+    }
+
+
+def test_an_approval_covers_exactly_its_settings_until_it_is_withdrawn(hospital):
+    order = orders.HistogramOrder()
+    hospital.approve(hospital.job(), "--yes")
+    assert "report" in hospital.ask(order).fields
+    for change in (
+        {"rounds": 5},
+        {"sites": "a,b"},
+        {"aggregation": "plain"},
+        {"split_seed": 1},
+        {"study": "x"},
+    ):
+        assert hospital.ask(order, **change).fields == REFUSAL
+    assert "report" in hospital.ask(order, quorum=2, site_timeout=600).fields
+    hospital.approve("pilot", "--withdraw")
+    assert hospital.ask(order).fields == REFUSAL
+    kinds = [row["kind"] for row in load_csv(hospital.state.ledger) if row["kind"] != "fault:not_approved"]
+    assert kinds == ["approved", "histogram", "histogram", "withdrawn"]
+
+
+def test_a_refused_job_leaves_a_request_that_is_shown_before_it_is_approved(hospital):
+    hospital.approve(hospital.job(), "--yes")
+    hospital.ask(orders.KeyOrder(), aggregation="plain")
+    with pytest.raises(UserError, match="Nothing was approved"):
+        hospital.approve(typed="n\n")
+    assert hospital.ask(orders.ReadinessOrder(), aggregation="plain").fields == REFUSAL
+    shown = hospital.approve(typed="y\n")
+    assert "NOT MASKED" in shown
+    assert "aggregation was masked and is now plain" in shown
+    assert "report" in hospital.ask(orders.ReadinessOrder(), aggregation="plain").fields
+
+
+def test_it_shows_the_other_sites_what_leaves_and_the_floors(hospital):
+    with (hospital.data / "site.yaml").open("a") as config:
+        config.write("privacy: {min_sites_in_sum: 3, min_steps_in_update: 7}\n")
+    shown = hospital.approve(hospital.job(method="harmofl", matching="none"), "--yes")
+    for words in (
+        "Other sites: b, c",
+        "rounds: 4",
+        "Fourier",
+        ": MASKED",
+        "needs 3 site",
+        "7 training steps",
+    ):
+        assert words in shown
+    assert "NOT MASKED" in hospital.approve(hospital.job(method="cyclic"), "--yes")
+
+
+def test_mistakes_are_named(hospital):
+    with pytest.raises(UserError, match="is not for a"):
+        hospital.approve(hospital.job(sites="b,c"), "--yes")
+    with pytest.raises(UserError, match="names no sites"):
+        hospital.approve(hospital.job(sites=""), "--yes")
+    with pytest.raises(UserError, match="have asked this site: none"):
+        hospital.approve("pilot", "--yes")
+    with pytest.raises(UserError, match="has approved"):
+        hospital.approve("pilot", "--withdraw")
+
+
+def test_a_site_says_whether_its_data_are_sound_and_enrols_in_nothing(hospital):
+    order = orders.ReadinessOrder()
+    hospital.approve(hospital.job(), "--yes")
+    report = read_report(hospital.ask(order), order)
+    assert (report.release, report.data_fault) == (__version__, None)
+    assert report.certificate_expires
+    next(hospital.data.glob("images/*")).write_text("no scan")
+    assert read_report(hospital.ask(order), order).data_fault == "bad_data"
+    assert not hospital.state.splits.exists()

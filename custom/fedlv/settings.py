@@ -56,7 +56,7 @@ class Settings(Record):
         description="The checksum of the model that the study starts from. `--start-from` sets it.",
     )
     rounds: int = Field(
-        110, ge=1, le=10_000, description="Rounds; each is at most one pass over every site's data."
+        90, ge=1, le=10_000, description="Rounds; each is at most one pass over every site's data."
     )
     patience: int | None = Field(
         None, ge=1, description="Stop after this many rounds with no better validation Dice."
@@ -73,7 +73,7 @@ class Settings(Record):
         "scans", description="The global histogram weights all `scans`, or all `sites`, equally."
     )
     fine_tune_epochs: int = Field(4, ge=0, le=1000, description="Passes at each site after the last round.")
-    fine_tune_rate: float = Field(1e-3, gt=0, le=1, description="Peak learning rate of fine-tuning.")
+    fine_tune_rate: float = Field(2e-3, gt=0, le=1, description="Peak learning rate of fine-tuning.")
 
     structures: Structures = Field(
         ("lv", "myocardium", "rv"), description="What to segment. A site trains those that it has labels for."

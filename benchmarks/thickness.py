@@ -53,7 +53,8 @@ def main(run: Path, sites: Path) -> None:
         differences = (model - labels)[np.isfinite(model - labels)]
         print(
             f"{level:7} {differences.size:3} of {labels.size:3} {np.nanmean(labels):5.1f}  "
-            f"{differences.mean():+5.2f}  ±{1.96 * differences.std(ddof=1):5.2f}  {np.abs(differences).mean():.2f}"
+            f"{differences.mean():+5.2f}  ±{1.96 * differences.std(ddof=1):5.2f}  "
+            f"{np.abs(differences).mean():.2f}"
         )
 
 

@@ -127,8 +127,15 @@ def test_a_late_site_personalises_to_its_own_contours_with_the_frozen_histogram(
         for folder in (demo / "global", out / "model")
     )
     assert adopted == frozen
-    with pytest.raises(UserError, match="already personalised"):
-        personalize(out / "model", site, tmp_path / "again", {})
+    with pytest.raises(UserError, match="would replace it"):
+        personalize(out / "model", site, out, {})
+    again = personalize(out / "model", site, tmp_path / "again", {"fine_tune_epochs": 0})
+    assert again["overall"]["global"] == results["overall"]["personalized"]  # as given, on the same subjects
+    given, kept = (Model.load(folder / "model") for folder in (out, tmp_path / "again"))
+    assert (kept.checksum(), kept.description.preprocessing) == (
+        given.checksum(),
+        given.description.preprocessing,
+    )
 
 
 def test_evaluate_scores_every_scan_and_sets_apart_the_subjects_it_trained_on(demo, splits, tmp_path):

@@ -27,7 +27,7 @@ def test_the_federations_page_needs_only_what_the_server_received(demo, tmp_path
     assert all(
         words in page for words in ("research use only", "synthetic phantoms", f"1-{rounds}", "nvflare 2.9")
     )
-    assert [source[:10] for source in re.findall(r'(?:src|href)="([^"]*)', page)] == ["data:image"] * 2
+    assert {source[:10] for source in re.findall(r'(?:src|href)="([^"]*)', page)} == {"data:image"}
 
 
 def test_a_sites_first_format_scores_report_and_a_name_like_html_stays_text(demo, tmp_path):

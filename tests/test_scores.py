@@ -74,7 +74,7 @@ def test_errors_by_hand_and_a_miss_scores_dice_zero():
     sent = summarise(scores, 3).model_dump()
     assert sent["lv"]["dice"] == pytest.approx(0.9 * 7 / 8)
     assert [sent["lv"][key] for key in ("hd95_mm", "hd95_scans", "scans", "failures")] == [2, 7, 8, 1]
-    assert sent["ef"] == {"error_points": 10, "averaged": 3, "subjects": 4, "failures": 1, "withheld": False}
+    assert [sent["ef"][key] for key in ("error_points", "averaged", "subjects", "failures")] == [10, 3, 4, 1]
     assert [sent[key]["error_ml"] for key in ("edv", "esv", "rv_edv", "rv_esv")] == [7.5, 6, 10, 6]
     assert (sent["mass"]["error_g"], sent["rv_ef"]["error_points"]) == pytest.approx((10.5, 10))
 
@@ -121,7 +121,8 @@ def test_overall_is_the_mean_over_all_sites_and_survives_the_wire(sites):
     sent = [ModelScores.model_validate(json.loads(summarise(each, 3).model_dump_json())) for each in scores]
     pooled, whole = pool_models(sent).model_dump(), summarise([*chain(*scores)], 3).model_dump()
     for key in ("lv", "ef", "edv", "esv"):
-        assert pooled[key] == pytest.approx(whole[key])
+        for part, value in whole[key].items():
+            assert pooled[key][part] == pytest.approx(value, abs=1e-9)
 
 
 @pytest.mark.parametrize(

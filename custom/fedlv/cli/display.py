@@ -8,6 +8,7 @@ import rich.table
 from rich.console import Console
 from rich.text import Text
 
+from fedlv.report.methods import aggregation_note
 from fedlv.report.score_tables import ScoreSheet
 from fedlv.report.table import Table
 from fedlv.report.wording import PHANTOM_NOTE
@@ -51,6 +52,8 @@ def show_scores(results: Mapping[str, Any]) -> None:
     for table in tables:
         show_table(table)
     print(*sheet.notes(tables), "Only the oracle crop needs the label.", sep="\n")
+    if "settings" in results:  # a study's, and not those of `personalize`
+        print(aggregation_note(results))
     for reason in results.get("dropped", {}).values():
         print(f"Finished under the quorum: {reason}.")
     if results["phantom"]:

@@ -70,11 +70,13 @@ def _evaluate(package: Path, model: Model, site: Site, device: torch.device) -> 
 
 
 def personalize_site(model: Path, site: Path, out: Path, assignments: list[str]) -> None:
-    """Fine-tune a global model at the site, and show its test scores before and after."""
+    """Fine-tune a model at the site, and show its test scores before and after."""
     results = personalize(model, site, out, parse_assignments(assignments))
     (page,) = write_reports(out)
     show_scores(results)
     print(results["exposure"])
     if not results["fine_tuning"]["kept_fine_tuned"]:
-        print("Fine-tuning did not improve validation, so the site's model keeps the global weights.")
+        print(
+            "Fine-tuning did not improve validation, so the site's model keeps the weights that it was given."
+        )
     print(f"Model: {out / 'model'}\nReport: {page}")

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, field_validator
 
 from fedlv.data.labels.legend import Legend, parse_legend
 from fedlv.data.text import read_yaml
+from fedlv.measures.cohort import Scanner
 from fedlv.schema import Record
 
 KIT_FILE = "fedlv.yaml"
@@ -50,6 +51,7 @@ class SiteConfig(_Policy):
     vendor: str | None = None
     centre: int | None = Field(None, ge=0)
     max_subjects: int | None = Field(None, ge=1)
+    scanner: Scanner | None = None
     phantom: bool = False
 
     def under(self, kit: "KitConfig") -> "SiteConfig":

@@ -45,17 +45,20 @@ class CohortFinder:
                 return guess
         return set()
 
-    def maybe_validation(self, training: set[str]) -> set[str]:
-        """Every subject that can have been in validation when `training` were the training subjects."""
-        others = set(self._order) - training
+    def maybe_seen(self, training: set[str]) -> set[str]:
+        """Every subject that can have trained or validated a model whose histogram is that of `training`.
+
+        A site that has gained a few patients sends its earlier histogram, so `training` may not be all.
+        """
         if not self._drawn:
-            return set(self._splits["validation"]) if training <= set(self._splits["train"]) else others
+            held_out = self._splits["test"] if training <= set(self._splits["train"]) else []
+            return set(self._order) - set(held_out)
         # The draw put training first, then validation, then at least half as many test subjects as
         # training ones. Subjects added since lie anywhere among them.
         later = self._order[max(map(self._order.index, training)) + 1 :]
         if len(later) < len(training) - 1:
-            return others  # this is not the order of that draw
-        return set(later[: len(later) - len(training) // 2])
+            return set(self._order)  # this is not the order of that draw
+        return set(self._order[: len(self._order) - len(training) // 2])
 
     def _guesses(self) -> Iterator[set[str]]:
         """The first subjects of the draw, less those that came later: none, then any one, then any two."""

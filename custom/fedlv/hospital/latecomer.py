@@ -1,4 +1,4 @@
-"""Personalising a finished global model at one hospital. Nothing is sent anywhere."""
+"""Personalising a finished model at one hospital. Nothing is sent anywhere."""
 
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from fedlv.hospital.state import FORMAT_VERSION, SiteState
 from fedlv.hospital.tracing import find_exposure
 from fedlv.learning.package import Model
 from fedlv.measures.exposure import UNSEEN, Exposure
+from fedlv.methods import method_for
 from fedlv.settings import Settings
 
 _ADJUSTABLE = ("fine_tune_epochs", "fine_tune_rate", "seed", "split_seed")
@@ -28,20 +29,22 @@ def personalize(
     """
     model = Model.load(package)
     provenance = model.description.provenance
-    if provenance.get("kind") != "global":
-        raise UserError(
-            f"{package}: this model is already personalised. Give the global package, RUN/global."
-        )
     trained_with = Settings.from_stored(provenance.get("settings"), source=package / "model.json")
     settings = trained_with.changed(**overrides)
+    if not method_for(settings).has_global_model:
+        settings = settings.changed(method="fedavg")  # the package has every layer, the site's own too
     if fixed := [key for key in overrides if key not in _ADJUSTABLE]:
         raise UserError(f"{fixed[0]} is fixed by the model. You can set: {', '.join(_ADJUSTABLE)}.")
     site = open_site(folder)
+    if package.resolve().is_relative_to(out.resolve()):
+        raise UserError(
+            f"{package} lies in {out}, where the new model would replace it. Choose a new folder."
+        )
     claim_folder(out, "personalize", outside=[site.folder, site.source])
     with exclusive(out):
         results_path, state = out / "results.json", SiteState(out)
         if results_path.exists() and read_json(results_path)["global_model"] != model.checksum():
-            raise UserError(f"{out} holds a model made from another global model. Choose a new folder.")
+            raise UserError(f"{out} holds a model made from another model. Choose a new folder.")
         site = with_store(site, state)
         require_sound(site)
         exposure = (
@@ -62,6 +65,7 @@ def personalize(
         results = {
             "format_version": FORMAT_VERSION,
             "global_model": model.checksum(),
+            "started_from": provenance.get("kind"),
             "phantom": site.config.phantom,
             "exposure": _in_words(exposure),
             "overall": {"global": scores["global_model"], "personalized": scores["personalized"]},
@@ -97,7 +101,7 @@ def _with_clean_test_set(site: Site, exposure: Exposure, seed: int) -> Site:
 
 def _in_words(exposure: Exposure) -> str:
     if "unchecked" in exposure.roles.values():
-        return f"{exposure} These are test scores only if the site took no part in training the global model."
+        return f"{exposure} These are test scores only if the site took no part in training the model."
     if exposure.seen:
         return f"{exposure} So the study's split_seed is kept, and only subjects new to it are tested."
     return str(exposure)

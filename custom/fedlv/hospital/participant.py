@@ -12,6 +12,7 @@ from fedlv.data.splits import Splits
 from fedlv.files import write_bytes
 from fedlv.histogram import BINS, matching_map
 from fedlv.hospital.dataset import SiteDataset
+from fedlv.hospital.description import describe_cohort
 from fedlv.hospital.enrolment import with_store
 from fedlv.hospital.evaluation import evaluate
 from fedlv.hospital.register import Register, Withheld
@@ -70,7 +71,8 @@ class Participant:
         write_bytes(state.device, f"{describe_device(self._device)}\n".encode())
         if site.config.threads:
             torch.set_num_threads(site.config.threads)
-        self.data = SiteDataset(with_store(site, state), splits, state, settings, self._device, on_step)
+        self._site = with_store(site, state)
+        self.data = SiteDataset(self._site, splits, state, settings, self._device, on_step)
         self._withheld = register.clear(splits, self.data.histogram().histogram) if register else Withheld()
         self._trainer = Trainer(settings, self._device, on_step)
         self._network = network = self._trainer.network
@@ -128,14 +130,22 @@ class Participant:
         """Score the weights on the validation subjects."""
         return ValidationReport(validation=self._validate_round(self._resume(weights, order.previous)))
 
-    def fine_tune(self, order: FineTuningOrder, weights: Weights) -> FineTuningReport:
-        """Step 5: package the personalised model if it validates better, or else the one it began as."""
+    def fine_tune(
+        self, order: FineTuningOrder, weights: Weights, given: Model | None = None
+    ) -> FineTuningReport:
+        """Step 5: package the personalised model if it validates better, or else the one it began as.
+
+        `given` is the package that `weights` come from, if that is a site's own and not the global model.
+        """
         has_local_layers = bool(self._local_names)
         carried = self._resume(weights, order.previous)
         if has_local_layers:
             self._validate_round(carried)
             set_weights(self._network, carried.best)
-        start, before = get_weights(self._network), self._validate(for_site=has_local_layers)
+        first_rule = (
+            given.description.preprocessing if given else self.data.preprocessing(for_site=has_local_layers)
+        )
+        start, before = get_weights(self._network), self._validate(for_site=first_rule.rule == "match_site")
         self._trainer.optimiser.set_state({})
         self._method.personalize(self._local_training(carried))
         tuned, after = get_weights(self._network), self._validate(for_site=True)
@@ -146,7 +156,7 @@ class Participant:
         Model.trained_with(
             self._settings,
             tuned if gained else start,
-            self.data.preprocessing(for_site=gained or has_local_layers),
+            self.data.preprocessing(for_site=True) if gained else first_rule,
             learnt=self.data.histogram().structures if self._has_own_output else order.learnt,
             kind="personalized",
             site=self._name,
@@ -161,19 +171,25 @@ class Participant:
             kept_fine_tuned=None if shown.mean is None else fine_tuned,
         )
 
-    def test(self, order: EvaluationOrder, weights: Weights) -> EvaluationReport:
-        """Score the global model, if there is one, and this site's package, as `predict` runs them."""
+    def test(self, order: EvaluationOrder, weights: Weights, given: Model | None = None) -> EvaluationReport:
+        """Score the `given` or global model, if any, and this site's package, as `predict` runs them."""
         packaged = Model.load(self._state.model)
         personalized, shared = Segmenter(packaged, self._device), None
         if not self._local_names:
             rule = self.data.preprocessing(for_site=False)
-            model = Model.trained_with(self._settings, weights, rule, learnt=order.learnt)
-            unchanged = rule == packaged.description.preprocessing and model.checksum() == packaged.checksum()
+            model = given or Model.trained_with(self._settings, weights, rule, learnt=order.learnt)
+            unchanged = (
+                model.description.preprocessing == packaged.description.preprocessing
+                and model.checksum() == packaged.checksum()
+            )
             shared = personalized if unchanged else Segmenter(model, self._device)
         phantom = self.data.histogram().phantom
         scores = evaluate(personalized, shared, self.data.scans("test"), self._state, phantom=phantom)
         means = summarise_models(scores, self._floor("test"))
-        return EvaluationReport(global_model=means.get("global"), personalized=means["personalized"])
+        cohort = describe_cohort(self._site, self._floor("all"))
+        return EvaluationReport(
+            global_model=means.get("global"), personalized=means["personalized"], cohort=cohort
+        )
 
     def _floor(self, subset: str) -> int:
         """How many subjects must stand behind a mean of this subset, or of "all", for it to leave."""
@@ -206,11 +222,12 @@ class Participant:
 def personalize_alone(
     name: str, site: Site, splits: Splits, state: SiteState, settings: Settings, model: Model
 ) -> tuple[FineTuningReport, EvaluationReport]:
-    """Steps 3 and 5 from a finished global `model`. Nothing leaves the site, so no score is withheld."""
+    """Steps 3 and 5 from a finished `model`. Nothing leaves the site, so no score is withheld."""
     participant = Participant(name, site, splits, state, settings, min_scored=1)
     described = model.description
     participant.match(MatchOrder(**described.preprocessing.model_dump(include={"histogram", "amplitude"})))
     learnt = tuple(structure.name for structure in model.structures)
     origin = {key: described.provenance.get(key, ()) for key in ("sites", "cohorts")}
-    tuning = participant.fine_tune(FineTuningOrder(learnt=learnt, **origin), model.weights)
-    return tuning, participant.test(EvaluationOrder(learnt=learnt), model.weights)
+    given = None if described.provenance.get("kind") == "global" else model
+    tuning = participant.fine_tune(FineTuningOrder(learnt=learnt, **origin), model.weights, given)
+    return tuning, participant.test(EvaluationOrder(learnt=learnt), model.weights, given)

@@ -35,7 +35,7 @@ def find_exposure(package: Path, description: Description, site: Site) -> Exposu
     finder, folder = CohortFinder(site, settings), site.folder.resolve().name.casefold()
 
     def by_training(training: set[str]) -> dict[str, Role]:
-        seen = training | finder.maybe_validation(training) if training else set()
+        seen = finder.maybe_seen(training) if training else set()
         return {subject: "train" if subject in training else "unknown" for subject in seen}
 
     fingerprint = site.fingerprint() if any(trace.fingerprint for trace in traces) else ""

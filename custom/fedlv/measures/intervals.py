@@ -67,14 +67,26 @@ class Agreement:
 
 def agreement(differences: Sequence[float]) -> Agreement:
     """Bland and Altman's analysis of one difference a subject, with intervals from Student's t."""
-    count, bias = len(differences), float(np.mean(differences))
-    if count == 1:
-        return Agreement(Estimate(bias))
-    deviation, t = float(np.std(differences, ddof=1)), float(stdtrit(count - 1, 0.975))
+    if len(differences) == 1:
+        return Agreement(Estimate(float(differences[0])))
+    return agreement_of(len(differences), float(np.mean(differences)), float(np.std(differences, ddof=1)))
+
+
+def agreement_of(count: int, bias: float, sd: float) -> Agreement:
+    """The same from the differences' number, mean and standard deviation."""
 
     def at(sds: float) -> Estimate:
-        value = bias + sds * deviation
-        reach = t * deviation * math.sqrt(1 / count + sds**2 / (2 * (count - 1)))
+        value, reach = bias + sds * sd, _t(count) * sd * math.sqrt(1 / count + sds**2 / (2 * (count - 1)))
         return Estimate(value, value - reach, value + reach)
 
     return Agreement(at(0), at(-_LIMIT_SDS), at(_LIMIT_SDS))
+
+
+def mean_interval(mean: float, sd: float, count: int, *, most: float) -> Estimate:
+    """By Student's t, for a score that lies between 0 and `most`."""
+    reach = _t(count) * sd / math.sqrt(count)
+    return Estimate(mean, max(0, mean - reach), min(most, mean + reach))
+
+
+def _t(count: int) -> float:
+    return float(stdtrit(count - 1, 0.975))

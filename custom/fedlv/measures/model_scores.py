@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_serializer, model_valid
 from fedlv.anatomy import STRUCTURES, StructureName
 from fedlv.measures.indices import Index, indices_of
 from fedlv.measures.means import Count, DiceScores, MeanDice
+from fedlv.measures.spread import Spread
 from fedlv.schema import Record
 
 # An EF from a nearly empty ED mask has no natural limit, so this only keeps sums finite.
@@ -22,6 +23,10 @@ class StructureScores(MeanDice):
 
     hd95_mm: Annotated[float, Field(ge=0, le=1e5)] | None = None
     hd95_scans: Count = 0
+    subjects: Count = 0
+    hd95_subjects: Count = 0
+    dice_spread: Spread | None = None
+    hd95_spread: Spread | None = None
     failures: Count | None = None
     withheld: bool = False
     learnt: bool = True
@@ -37,6 +42,8 @@ class MeanError(Record):
     """The mean absolute `error` over `averaged` of the `subjects`. The model missed `failures` of them."""
 
     error: Error | None = None
+    spread: Spread | None = None
+    signed: Spread | None = None  # of model minus label: its mean is the bias
     averaged: Count = 0
     subjects: Count = 0
     failures: Count | None = None

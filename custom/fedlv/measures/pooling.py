@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from fedlv.measures.means import pool_dice, pool_mean, weighted_mean
 from fedlv.measures.model_scores import MeanError, ModelScores, StructureScores
+from fedlv.measures.spread import pool_spreads
 
 
 def pool_models(sites: Sequence[ModelScores]) -> ModelScores:
@@ -28,6 +29,10 @@ def _pool_structure(parts: Sequence[StructureScores]) -> StructureScores:
         **pool_mean(shown).model_dump(),
         hd95_mm=weighted_mean((part.hd95_mm, part.hd95_scans) for part in shown),
         hd95_scans=sum(part.hd95_scans for part in shown),
+        subjects=sum(part.subjects for part in shown),
+        hd95_subjects=sum(part.hd95_subjects for part in shown),
+        dice_spread=pool_spreads(part.dice_spread for part in shown),
+        hd95_spread=pool_spreads(part.hd95_spread for part in shown),
         failures=_total(part.failures for part in shown),
         withheld=any(part.withheld for part in parts),
         learnt=any(part.learnt for part in parts),
@@ -38,6 +43,8 @@ def _pool_error(parts: Sequence[MeanError]) -> MeanError:
     counted = [part for part in parts if part.failures is not None]
     return MeanError(
         error=weighted_mean((part.error, part.averaged) for part in counted),
+        spread=pool_spreads(part.spread for part in counted),
+        signed=pool_spreads(part.signed for part in counted),
         averaged=sum(part.averaged for part in counted),
         subjects=sum(part.subjects for part in counted),
         failures=_total(part.failures for part in counted),

@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 
 from fedlv.anatomy import CAVITY, MYOCARDIUM, structures_named
 from fedlv.measures.indices import Index, indices_of
+from fedlv.measures.intervals import by_subject
 from fedlv.measures.means import DiceScores, guarded_mean, mean_dice
 from fedlv.measures.model_scores import MeanError, ModelScores, StructureScores
 from fedlv.measures.scan_scores import Case, ScanScore, learnt_structures
+from fedlv.measures.spread import guarded_spread, spread_floor
 
 Scores = Sequence[ScanScore]
 Values = Mapping[Case, float | None]  # None is a miss
@@ -81,10 +83,17 @@ def _structure(name: str, scores: Scores, compared: Sequence[Scores], min_subjec
     own = distances(name, scores)
     common = measured_by_all(own, *(distances(name, other) for other in compared))
     hd95_mm, hd95_scans = _guarded(common, min_subjects)
+    subjects = by_subject(measured_by_all(overlaps(name, scores)))
+    # A missed subject's Dice is known to be 0, so it hides no one in a spread.
+    hidden = sum(map(any, subjects)) >= spread_floor(min_subjects)
     return StructureScores(
         **overlap.model_dump(),
         hd95_mm=hd95_mm,
         hd95_scans=hd95_scans,
+        subjects=len(subjects),
+        hd95_subjects=len(by_subject(common)) if hd95_scans else 0,
+        dice_spread=guarded_spread(subjects, min_subjects) if hidden else None,
+        hd95_spread=guarded_spread(by_subject(common), min_subjects),
         failures=None if overlap.dice is None else list(own.values()).count(None),
         withheld=bool(own) and hd95_mm is None and min_subjects > 1,
         learnt=all(name in score.structures for score in scores),
@@ -93,11 +102,17 @@ def _structure(name: str, scores: Scores, compared: Sequence[Scores], min_subjec
 
 def _error(index: Index, scores: Scores, compared: Sequence[Scores], min_subjects: int) -> MeanError:
     own = errors(index, scores)
-    error, averaged = _guarded(
-        measured_by_all(own, *(errors(index, each) for each in compared)), min_subjects
-    )
+    common = measured_by_all(own, *(errors(index, each) for each in compared))
+    error, averaged = _guarded(common, min_subjects)
+    signed = [
+        [reading.model - reading.reference]
+        for subject, reading in index.readings(scores).items()
+        if reading.model is not None and (subject, "") in common
+    ]
     return MeanError(
         error=error,
+        spread=guarded_spread(by_subject(common), min_subjects),
+        signed=guarded_spread(signed, min_subjects),
         averaged=averaged,
         subjects=len(own),
         failures=list(own.values()).count(None) if len(own) >= min_subjects else None,

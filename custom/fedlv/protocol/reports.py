@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field, PlainSerializer
 
 from fedlv.histogram import BINS
+from fedlv.measures.cohort import Cohort
 from fedlv.measures.means import MAX_COUNT, Count, DiceScores
 from fedlv.measures.scores import ModelScores
 from fedlv.protocol.faults import Fault
@@ -107,6 +108,7 @@ class EvaluationReport(Record):
 
     global_model: ModelScores | None
     personalized: ModelScores
+    cohort: Cohort | None = None
 
 
 class FaultReport(Record):

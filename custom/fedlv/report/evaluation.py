@@ -1,8 +1,5 @@
 """The folder that `fedlv evaluate` writes: its record, three CSV files and a page."""
 
-import filecmp
-import shutil
-from itertools import count
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -13,6 +10,7 @@ from fedlv.measures.scan_scores import ScanScore, columns_of, learnt_structures
 from fedlv.report import figures
 from fedlv.report.agreement_tables import agreement_tables, findings, scans_table
 from fedlv.report.html import PAGE, write_page
+from fedlv.report.revisions import write_keeping_earlier
 from fedlv.schema import Record
 
 EVALUATION = "evaluation.json"
@@ -49,21 +47,7 @@ class Evaluation(Record):
 
     def save(self, folder: Path) -> Path | None:
         """Write every file. If that would change any, the earlier ones move to the subfolder returned."""
-        staged = folder / ".unfinished"
-        shutil.rmtree(staged, ignore_errors=True)
-        self._write(staged)
-        names = sorted(path.name for path in staged.iterdir())
-        replaced = [folder / name for name in names if (folder / name).exists()]
-        earlier = None
-        if not all(filecmp.cmp(path, staged / path.name, shallow=False) for path in replaced):
-            earlier = next(path for number in count(1) if not (path := folder / f"earlier-{number}").exists())
-            earlier.mkdir()
-            for path in replaced:
-                path.rename(earlier / path.name)
-        for name in names:
-            (staged / name).replace(folder / name)
-        staged.rmdir()
-        return earlier
+        return write_keeping_earlier(folder, self._write)
 
     def _write(self, folder: Path) -> None:
         groups = self.groups()

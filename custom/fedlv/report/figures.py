@@ -1,4 +1,4 @@
-"""Charts and overlays as PNG bytes. No pyplot: it keeps global state and wants a display."""
+"""Charts as SVG, and PNG for images. No pyplot: it keeps global state and wants a display."""
 
 import io
 import math
@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
+from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from fedlv.anatomy import structures_named
 from fedlv.measures.indices import Index, Reading
-from fedlv.measures.intervals import agreement
+from fedlv.measures.intervals import Agreement, agreement
 from fedlv.report.wording import heading
 
 _MAX_LEGEND_ENTRIES = 12
@@ -37,6 +37,14 @@ def png(figure: Figure) -> bytes:
     """The content of the figure's PNG file."""
     content = io.BytesIO()
     figure.savefig(content, format="png")
+    return content.getvalue()
+
+
+def _svg(figure: Figure) -> bytes:
+    """With its text left as text, and the same bytes each time."""
+    content = io.BytesIO()
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "fedlv"}):
+        figure.savefig(content, format="svg", metadata={"Date": None})
     return content.getvalue()
 
 
@@ -73,7 +81,7 @@ def histograms(
         panel.set_xlabel("grey level")
     panels[0].set_ylabel("share of pixels")
     _legend(figure, panels[0])
-    return png(figure)
+    return _svg(figure)
 
 
 def learning_curves(rounds: Sequence[Mapping[str, Any]], sites: Sequence[str]) -> bytes:
@@ -104,7 +112,7 @@ def learning_curves(rounds: Sequence[Mapping[str, Any]], sites: Sequence[str]) -
         panel.set_xlabel("round")
         panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     _legend(figure, panels[0])
-    return png(figure)
+    return _svg(figure)
 
 
 def bland_altman(readings: Mapping[Index, Mapping[str, Reading]]) -> bytes | None:
@@ -130,4 +138,22 @@ def bland_altman(readings: Mapping[Index, Mapping[str, Reading]]) -> bytes | Non
         panel.set_xlabel(f"mean of model and label\n{summary}, {len(pairs)} of {len(readings[index])}")
     for panel in panels[::_MAX_COLUMNS]:
         panel.set_ylabel("model minus label")
-    return png(figure)
+    return _svg(figure)
+
+
+def agreement_by_site(sites: Mapping[str, Mapping[Index, tuple[int, Agreement]]]) -> bytes | None:
+    """Each site's bias and limits of agreement, in a panel for each index. None if no site has any."""
+    indices = list(dict.fromkeys(index for each in reversed(list(sites.values())) for index in each))
+    if not indices:
+        return None
+    figure, panels = _new_figure([f"{heading(index.title)}, {index.unit}" for index in indices], share_y=True)
+    figure.set_figheight(figure.get_figheight() * max(1, len(sites) / 12))
+    for panel, index in zip(panels, indices, strict=True):
+        panel.axvline(0, color="grey", linewidth=1)
+        for row, found in enumerate(each[index][1] if index in each else None for each in sites.values()):
+            if found and found.upper:
+                reach = found.upper.value - found.bias.value
+                panel.errorbar(found.bias.value, row, xerr=reach, fmt="o", color=index.structure.colour)
+        panel.set_yticks(range(len(sites)), list(sites))
+        panel.set(ylim=(len(sites) - 0.5, -0.5), xlabel="model minus label")
+    return _svg(figure)

@@ -17,7 +17,11 @@ from fedlv.report import figures
 from fedlv.report.agreement_tables import scans_table
 from fedlv.report.evaluation import EVALUATION, Evaluation
 from fedlv.report.html import PAGE, write_page
+from fedlv.report.methods import aggregation_note, draft_methods
 from fedlv.report.overlays import overlay_sheet
+from fedlv.report.paper import agreements, cohort_table, overall_tables
+from fedlv.report.paper_files import write_paper
+from fedlv.report.revisions import write_keeping_earlier
 from fedlv.report.score_tables import ScoreSheet
 from fedlv.report.table import Table
 
@@ -39,21 +43,35 @@ def write_reports(folder: Path) -> list[Path]:
 
 
 def write_federation_page(folder: Path) -> Path:
-    """The study's page, from results.json alone."""
+    """The study's page and its paper/ folder, from results.json alone."""
     results = read_json(folder / "results.json")
     if not isinstance(results, dict) or results.get("format_version") not in (1, 2):
         raise UserError(f"{folder / 'results.json'}: not results that this fedlv can read. Upgrade fedlv.")
     histograms, settings = results["histograms"], results["settings"]
+    sheet, methods = ScoreSheet.from_results(results), draft_methods(results)
+    drawn = {
+        "agreement": figures.agreement_by_site(
+            {name: agreements(models["personalized"]) for name, models in sheet.rows.items()}
+        ),
+        "histograms": figures.histograms(histograms["before"], histograms["after"], histograms["global"]),
+        "learning-curves": figures.learning_curves(results["rounds"], settings["sites"]),
+    }
+    files = {f"{name}.svg": svg for name, svg in drawn.items() if svg} | {"methods.txt": methods.encode()}
+    write_keeping_earlier(folder / "paper", lambda staged: write_paper(staged, results, files))
     return write_page(
         folder / PAGE,
         "federation.html",
         results=results,
         phantom=results["phantom"],
         centralised="centralised" in (settings.get("method"), settings.get("workflow")),
-        sheet=ScoreSheet.from_results(results),
+        aggregation=aggregation_note(results),
+        sheet=sheet,
+        overall=overall_tables(sheet),
+        cohorts=cohort_table(results),
         attendance=_attendance(results),
-        histograms=figures.histograms(histograms["before"], histograms["after"], histograms["global"]),
-        curves=figures.learning_curves(results["rounds"], settings["sites"]),
+        void=_ranges([each["number"] for each in results["rounds"] if not each["sites"]]),
+        drawn=drawn,
+        methods=methods,
     )
 
 
@@ -93,14 +111,15 @@ def write_site_page(state: SiteState) -> Path:
     own = [score for score in scores if score.model == "personalized"]
     structures = learnt_structures(own)
     site = read_json(state.model / "model.json")["provenance"]["site"]
-    results = state.root / "results.json"  # `personalize` writes one
+    path = state.root / "results.json"  # `personalize` writes one
+    results = read_json(path) if path.is_file() else {}
     return write_page(
         state.root / PAGE,
         "site.html",
         site=site,
         phantom=stored["phantom"],
-        exposure=read_json(results).get("exposure") if results.is_file() else None,
-        sheet=ScoreSheet({site: summarise_models(scores, 1)}),
+        exposure=results.get("exposure"),
+        sheet=ScoreSheet({site: summarise_models(scores, 1)}, results.get("started_from")),
         structures=structures,
         scans=scans_table("Every test scan, worst first", own),
         agreement=figures.bland_altman({index: index.readings(own) for index in indices_of(*structures)}),

@@ -9,7 +9,7 @@ from fedlv.measures.model_scores import MeanError, ModelScores, StructureScores
 
 WITHHELD, NOT_LABELLED, NOT_LEARNT, MISSED = "withheld", "not labelled", "not learnt", "missed"
 REASONS = {
-    WITHHELD: "a site's mean over fewer subjects than its privacy floor is not sent, and not in the total",
+    WITHHELD: "the site's privacy floor kept it back, as it could single out subjects; no total includes it",
     NOT_LABELLED: "no test scan has the labels that it needs",
     NOT_LEARNT: "the model does not segment this structure",
     MISSED: "every case was missed by one of the models",
@@ -47,7 +47,7 @@ def columns_for(structure: Structure, errors: Container[str]) -> dict[str, Colum
     def hd95(scores: ModelScores) -> Cell:
         part = scores[name]
         if part.hd95_mm is None:
-            return _reason(part, withheld=part.withheld, cases=part.scans)
+            return _reason(part, withheld=part.withheld and part.failures != part.scans, cases=part.scans)
         return Cell(f"{part.hd95_mm:.1f}", f"{part.hd95_scans} of {part.scans}")
 
     return {
@@ -69,7 +69,11 @@ def _error_column(index: Index) -> Column:
     def cell(scores: ModelScores) -> Cell:
         part = scores.errors.get(index.key, MeanError())
         if part.error is None:
-            return _reason(scores[index.structure.name], withheld=part.withheld, cases=part.subjects)
+            return _reason(
+                scores[index.structure.name],
+                withheld=part.withheld and part.failures != part.subjects,
+                cases=part.subjects,
+            )
         return Cell(f"{part.error:.1f}", f"{part.averaged} of {part.subjects}")
 
     return cell

@@ -23,6 +23,7 @@ class ScoreSheet:
     """`rows` holds each model's scores for each site. The last row is the total, or the only site."""
 
     rows: Mapping[str, Mapping[str, ModelScores]]
+    started_from: str | None = None  # the kind of model that `personalize` was given
 
     @classmethod
     def from_results(cls, results: Mapping[str, Any]) -> Self:
@@ -37,12 +38,13 @@ class ScoreSheet:
         )
         if sites:  # pooled again, because the total of fedlv 0.1.0 does not say what was withheld
             total = {model: pool_models([row[model] for row in sites.values()]) for model in total}
-        return cls(sites | {"all scans": total})
+        return cls(sites | {"all scans": total}, results.get("started_from"))
 
     @property
     def models(self) -> dict[str, str]:
         """The models that were scored, and their names in a sentence."""
-        return {model: words for model, words in _MODELS.items() if model in self._total}
+        names = _MODELS | ({"global": "given"} if self.started_from == "personalized" else {})
+        return {model: words for model, words in names.items() if model in self.total}
 
     def by_structure(self) -> list[Table]:
         """Every score at every site, in a table for each structure."""
@@ -59,7 +61,7 @@ class ScoreSheet:
         """What fits a terminal: Dice at each site, and the other scores over all of them."""
         dice = {each.title: self._columns(each)["Dice"] for each in self._structures}
         others = [
-            [f"{structure.title} {title}", *(str(column(self._total[model])) for model in self.models)]
+            [f"{structure.title} {title}", *(str(column(self.total[model])) for model in self.models)]
             for structure in self._structures
             for title, column in self._columns(structure).items()
             if title != "Dice"
@@ -72,7 +74,7 @@ class ScoreSheet:
     def notes(self, tables: list[Table]) -> list[str]:
         """What the counts mean, and each reason that `tables` give for a missing score."""
         cells = [cell for table in tables for row in table.rows for cell in row[1:]]
-        total = self._total["personalized"]
+        total = self.total["personalized"]
         parts: list[StructureScores | MeanError] = [*total.structures.values(), *total.errors.values()]
         cells += [WITHHELD for part in parts if part.withheld]  # a total may lack a site that is not shown
         notes = [_COUNTS_NOTE]
@@ -86,17 +88,18 @@ class ScoreSheet:
         return notes
 
     @property
-    def _total(self) -> Mapping[str, ModelScores]:
+    def total(self) -> Mapping[str, ModelScores]:
+        """Each model's scores over all sites."""
         return list(self.rows.values())[-1]
 
     @property
     def _structures(self) -> tuple[Structure, ...]:
         return structures_named(
-            {name for scores in self._total.values() for name in scores.structures if scores[name].learnt}
+            {name for scores in self.total.values() for name in scores.structures if scores[name].learnt}
         )
 
     def _columns(self, structure: Structure) -> dict[str, Column]:
-        return columns_for(structure, {key for scores in self._total.values() for key in scores.errors})
+        return columns_for(structure, {key for scores in self.total.values() for key in scores.errors})
 
     def _by_site(self, title: str, columns: Mapping[str, Column], arrow: str) -> Table:
         rows = [

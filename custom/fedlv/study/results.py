@@ -31,6 +31,7 @@ def results_of(
             site: {
                 "global": report.global_model.model_dump() if report.global_model else None,
                 "personalized": report.personalized.model_dump(),
+                "cohort": report.cohort.model_dump(mode="json") if report.cohort else None,
                 "fine_tuning": tuning[site].model_dump(),
                 **history.histograms[site].model_dump(exclude={"histogram", "phantom"}),
             }

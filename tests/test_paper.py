@@ -1,0 +1,105 @@
+"""The spreads and cohorts that sites send, and the tables, figures and text that are made of them."""
+
+import json
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import dicom_exports
+from fedlv.data.images.volume import Volume
+from fedlv.data.site import open_site
+from fedlv.hospital.description import _scanner_of, describe_cohort
+from fedlv.measures.cohort import Scanner
+from fedlv.measures.intervals import agreement
+from fedlv.measures.pooling import pool_models
+from fedlv.measures.scores import summarise
+from fedlv.report.methods import aggregation_note
+from fedlv.report.pages import write_reports
+from fedlv.report.paper import agreements
+from scored import beat
+from support import ROOT, load_csv, load_json
+
+
+def site_with(edvs, **options):
+    return summarise(
+        [score for name, edv in enumerate(edvs) for score in beat(str(name), edv=edv, **options)], 3
+    )
+
+
+@given(st.lists(st.lists(st.integers(60, 140), min_size=5, max_size=8), min_size=1, max_size=3))
+def test_pooled_agreement_is_that_of_all_the_subjects(sites):
+    count, pooled = next(iter(agreements(pool_models([site_with(each) for each in sites])).values()))
+    whole = agreement(np.concatenate(sites) - 100)
+    assert count == sum(map(len, sites))
+    assert (pooled.bias.low, pooled.upper.high) == pytest.approx((whole.bias.low, whole.upper.high), abs=1e-9)
+
+
+def test_a_spread_needs_two_subjects_more_than_the_floor_and_a_miss_is_not_one():
+    # The mean, the absolute mean and the SD of three subjects would give all three values.
+    four, five = site_with([90, 95, 104, 120]), site_with([90, 95, 104, 120, 101])
+    assert four.errors["edv"].error == 9.75
+    assert "sd" not in json.dumps(four.model_dump())
+    assert (five.errors["edv"].signed.mean, five["lv"].dice_spread.subjects) == (2, 5)
+    missed = [score for name in "abcd" for score in beat(name)] + beat("e", edv=0, esv=0)
+    assert "sd" not in json.dumps(summarise(missed, 3).model_dump())
+
+
+def test_a_scanner_is_named_in_fixed_words_only(tmp_path):
+    files = dicom_exports.classic(Volume(np.ones((1, 1, 8, 8), np.int16), (10, 2, 2)))
+    for written, vendor in (("GE MEDICAL SYSTEMS", "GE"), ("Dr Page's magnet", "other")):
+        changed = dicom_exports.changed(files, Manufacturer=written, MagneticFieldStrength="2.89362")
+        dicom_exports.export(changed, tmp_path / vendor)
+        assert _scanner_of(tmp_path / vendor).model_dump() == {"vendor": vendor, "tesla": 3}
+    assert [Scanner(tesla=each).tesla for each in ("1,5 T", 15000, 1.494, 0.55)] == [1.5, 1.5, 1.5, 0.55]
+
+
+def test_a_cohort_is_described_under_the_sites_floor(site):
+    with (site / "site.yaml").open("a") as config:
+        config.write("scanner: {vendor: siemens healthineers, tesla: 1.5}\n")
+    described, strict = (describe_cohort(open_site(site), floor) for floor in (3, 13))
+    assert (described.subjects, described.vendors, described.tesla) == (12, ("Siemens",), (1.5,))
+    assert (described.pixel_mm.mean, described.slice_mm.mean, described.slice_mm.sd) == (1.6, 10, 0)
+    assert (strict.vendors, strict.tesla, strict.pixel_mm) == ((), (), None)
+
+
+def test_a_study_gives_tables_figures_and_a_draft_and_keeps_an_edited_one(tmp_path):
+    results = load_json(ROOT / "tests/stored/phantom-results-1.json")
+    cohort = {"subjects": 20, "scans": 40, "vendors": ["GE"], "tesla": [3.0], "slice_mm": None}
+    for site in results["sites"].values():
+        site["global"] = site["personalized"] = site_with([101, 102, 103, 104, 105]).model_dump()
+        site["cohort"] = cohort | {"pixel_mm": {"mean": 1.4, "sd": 0.1}}
+    results["rounds"][1] |= {"sites": [], "losses": {}, "validation": {}, "overall": {}}
+    (tmp_path / "results.json").write_text(json.dumps(results))
+    page, paper = write_reports(tmp_path)[0].read_text(), tmp_path / "paper"
+    assert all(words in page for words in ("1.4 ± 0.1", "No update counted in round 2", "had no masking"))
+    row = next(row for row in load_csv(paper / "scores.csv") if row["score"] == "edv_error_ml")
+    numbers = [float(row[column]) for column in ("subjects", "mean", "sd", "mean_low", "mean_high")]
+    assert numbers == pytest.approx([5, 3, 1.581, 1.037, 4.963], abs=1e-3)
+    pooled = next(row for row in load_csv(paper / "agreement.csv") if row["site"] == "all scans")
+    assert (int(pooled["subjects"]), float(pooled["bias"])) == (5 * len(results["sites"]), 3)
+    assert load_csv(paper / "cohorts.csv")[0]["Vendor"] == "GE"
+    assert "EDV, ml" in ElementTree.parse(paper / "agreement.svg").getroot().itertext()
+    draft = (paper / "methods.txt").read_text()
+    assert all(words in draft for words in ("96 x 96", "McMahan", "synthetic phantoms"))
+    (paper / "methods.txt").write_text("Our own words.")
+    write_reports(tmp_path)
+    assert (paper / "earlier-1/methods.txt").read_text() == "Our own words."
+    assert (paper / "earlier-1/agreement.svg").read_bytes() == (paper / "agreement.svg").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("aggregation", "settings", "words"),
+    [
+        ("masked", {}, "only their sum"),
+        ("plain", {"aggregation": "plain"}, "aggregation=plain"),
+        ("plain", {"method": "cyclic"}, "one site trains at a time"),
+        ("plain", {"sites": ["a"]}, "a single site"),
+        ("plain", {"method": "alone"}, "No update was sent"),
+    ],
+)
+def test_the_report_says_whether_updates_were_masked_and_why_not(aggregation, settings, words):
+    stored = {"sites": ["a", "b"], "method": "fedavg"} | settings
+    assert words in aggregation_note({"aggregation": aggregation, "settings": stored})

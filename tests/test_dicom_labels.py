@@ -233,6 +233,22 @@ def test_a_phase_that_was_exported_alone(patient):
     assert np.array_equal(scan.mask, MASKS[ES])
 
 
+def test_one_file_with_both_phases_and_no_frames(patient, files):
+    named = {
+        f"{name}_{phase}": region
+        for phase, at in (("ED", ED), ("ES", ES))
+        for name, region in regions(at).items()
+    }
+    write.rtstruct(files[ED], named).save_as(patient / "both")
+    assert "segments of ED and of ES" in problem(patient)
+    write.anonymised(write.rtstruct(files[ED], named)).save_as(patient / "both")
+    table(patient, f"p,ED,p1,p1/both,{ED}", f"p,ES,p1,p1/both,{ES}", header="subject,phase,image,label,frame")
+    assert_reads_both_phases(patient)
+    write.anonymised(write.rtstruct(files[ES], regions(ES))).save_as(patient / "both")
+    table(patient, "p,ED,p1,p1/both,0", f"p,ES,p1,p1/both,{ES}", header="subject,phase,image,label,frame")
+    assert "the very mask of ED" in problem(patient)
+
+
 def test_a_label_that_names_no_image_needs_its_frame(patient, files):
     write.anonymised(write.seg(files[ES], MASKS[ES])).save_as(patient / "seg")
     assert "'frame' column" in problem(patient)

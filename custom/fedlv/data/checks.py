@@ -1,5 +1,6 @@
 """Every problem in a site's data, found in one pass. Each names its file and the remedy."""
 
+import zlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -32,6 +33,7 @@ class Findings:
     labelled: Counter[str] = field(default_factory=Counter)
     unnamed_values: set[int] = field(default_factory=set)
     textures: dict[Scan, np.ndarray] = field(default_factory=dict)
+    _first_labelled: dict[tuple[object, ...], Scan] = field(default_factory=dict)
     _first_seen: dict[bytes, Scan] = field(default_factory=dict)
 
     def add(self, loaded: LabelledScan) -> None:
@@ -42,7 +44,7 @@ class Findings:
         if np.ptp(loaded.image) == 0:
             self.problems.append(f"{scan.image}: the image is blank. Export it again.")
             return
-        if problem := label_problem(loaded):
+        if problem := label_problem(loaded) or self._reuse_problem(loaded):
             frame = f" ({scan.phase})" if scan.frame is not None or not volume_stem(scan.label) else ""
             self.problems.append(f"{scan.label}{frame}: {problem}")
         else:
@@ -58,6 +60,17 @@ class Findings:
             f"{scan.image}: {scan.subject} {scan.phase} is the same scan as {twin.subject} {twin.phase} "
             f"({twin.image}). Remove the duplicate."
         )
+
+    def _reuse_problem(self, loaded: LabelledScan) -> str | None:
+        scan = loaded.scan
+        if scan.row and scan.row.frame is None:  # the label itself named this frame
+            return None
+        first = self._first_labelled.setdefault(
+            (scan.subject, zlib.crc32(loaded.mask), loaded.mask.shape), scan
+        )
+        if (first.image, first.frame) != (scan.image, scan.frame):
+            return f"gives {scan.phase} the very mask of {first.phase}. Give each phase its own label."
+        return None
 
 
 def inspect_site(site: Site, on_scan: Callable[[LabelledScan], object] = lambda scan: None) -> Findings:

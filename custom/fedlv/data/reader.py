@@ -70,7 +70,7 @@ class ScanReader:
             )
         if row.frame is not None or count == 1:
             return [self._frame(row.in_phase(UNKNOWN_PHASE, row.frame), row.frame or 0, image, labels)]
-        if None in labels.frames:
+        if not all(isinstance(at, int) for at in labels.frames):
             raise UserError(
                 f"{row.label}: does not say to which of the {count} frames of {row.image.name} it belongs. "
                 f"{_NAME_THE_FRAME}"
@@ -88,7 +88,9 @@ class ScanReader:
     def _frame(self, scan: Scan, frame: int, image: Image, labels: Labels) -> LabelledScan:
         voxels = image.volume.voxels
         pixels = voxels[frame].copy() if len(voxels) > 1 else voxels[0]  # a view would keep the whole cine
-        label = labels.frames.get(frame, labels.frames.get(None))
+        if "ED" in labels.frames and scan.phase not in labels.frames:
+            raise UserError(f"{scan.label}: holds both ED and ES. Give it a row of cases.csv for each phase.")
+        label = next((labels.frames[at] for at in (frame, scan.phase, None) if at in labels.frames), None)
         if label is None:
             label = np.zeros(pixels.shape, np.uint8)
         mask, ignored = mask_of(label, labels.legend)
@@ -116,7 +118,7 @@ class ScanReader:
 def _phases(row: Scan, labels: Labels) -> tuple[dict[str, int], Labels]:
     """The labelled frames by phase, of which the fullest is ED and the emptiest ES."""
     values = labels.legend.get(CAVITY.name, ())
-    drawn = {at: label for at, label in labels.frames.items() if at is not None and label.any()}
+    drawn = {at: label for at, label in labels.frames.items() if isinstance(at, int) and label.any()}
     areas = {at: np.isin(label, values).sum(axis=(1, 2)) for at, label in drawn.items()}
     frames = sorted(at for at in areas if areas[at].any())
     if not frames:

@@ -10,17 +10,18 @@ from fedlv.anatomy import CAVITY, MYOCARDIUM, STRUCTURES
 from fedlv.data.labels.legend import EPICARDIUM, IGNORE, Legend
 
 IN_PLANE = ndimage.generate_binary_structure(2, 1)[None]  # a voxel's neighbours within its slice
+Moment = int | str | None  # a frame, the phase ED or ES, or unknown
 
 
 @dataclass(frozen=True)
 class Labels:
     """A scan's labels on its image's grid, whatever format they came in.
 
-    `frames` has a (slices, rows, columns) array for each frame, or one under None if the files do not say
-    which frame they belong to. `notes` name what was left out.
+    `frames` has a (slices, rows, columns) array for each frame. If the files name no frame, it has one
+    under None, or one for each phase that the segments' names give. `notes` name what was left out.
     """
 
-    frames: Mapping[int | None, np.ndarray]
+    frames: Mapping[Moment, np.ndarray]
     legend: Legend
     notes: tuple[str, ...] = ()
 

@@ -12,7 +12,7 @@ from fedlv.anatomy import CAVITY, MYOCARDIUM, STRUCTURES
 from fedlv.data.images import Image
 from fedlv.data.labels.coverage import from_first_to_last
 from fedlv.data.labels.legend import EPICARDIUM, IGNORE, Legend, legend_of, meaning_of
-from fedlv.data.labels.marking import Labels
+from fedlv.data.labels.marking import Labels, Moment
 from fedlv.data.text import plain_key
 from fedlv.errors import UserError
 
@@ -34,6 +34,12 @@ class Segment:
         found = listed.get(plain_key(self.name)) or meaning_of(self.name) or self._coded()
         found = found or listed.get(self.number or 0)
         return None if own.get(found or "") == () else found
+
+    @property
+    def phase(self) -> str | None:
+        """ED or ES, if the name says so."""
+        words = plain_key(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", self.name))
+        return next((each for each in ("ED", "ES") if re.search(rf"\b{each.lower()}\b", words)), None)
 
     def _coded(self) -> str | None:
         if not self.code:
@@ -83,9 +89,9 @@ def compose(regions: Iterable[Region], image: Image, own: Legend, source: Path) 
         )
     if all(region.stray for region in used):
         notes.append(f"{source}: refers to none of the cine's images, and is placed by position alone.")
-    painted: dict[int | None, dict[tuple[str, int], np.ndarray]] = defaultdict(dict)
+    painted: dict[Moment, dict[tuple[str, int], np.ndarray]] = defaultdict(dict)
     drawn: dict[tuple[object, ...], Region] = {}
-    for region, frame in zip(used, _frames(used), strict=True):
+    for region, frame in _moments(used):
         place = (str(meanings[region.segment]), region.slice or 0)
         other = drawn.setdefault((frame, *place, plain_key(region.segment.name)), region)
         if other.file != region.file and not np.array_equal(other.pixels, region.pixels):
@@ -98,6 +104,23 @@ def compose(regions: Iterable[Region], image: Image, own: Legend, source: Path) 
     legend = legend_of(**{name: each.value for name, each in STRUCTURES.items()}, ignore=_IGNORED_VALUE)
     frames = {frame: _paint(planes, shape, legend) for frame, planes in painted.items()}
     return Labels(frames, legend, tuple(dict.fromkeys(notes)))
+
+
+def _moments(regions: list[Region]) -> list[tuple[Region, Moment]]:
+    """Each region with its frame. Where no frame is named, segments of ED and of ES are kept apart."""
+    placed = list(zip(regions, _frames(regions), strict=True))
+    phases = defaultdict(set)
+    for region, frame in placed:
+        phases[frame].add(region.segment.phase)
+    mixed = [frame for frame, named in phases.items() if {"ED", "ES"} <= named]
+    if not mixed:
+        return list(placed)
+    if mixed != [None] or None in phases[None]:
+        raise UserError(
+            f"{regions[0].file}: has segments of ED and of ES, but does not say of each which frame it is "
+            "drawn on. Save each phase as a file of its own, with the images that it was drawn on."
+        )
+    return [(region, region.segment.phase) for region in regions]
 
 
 def _frames(regions: list[Region]) -> list[int | None]:

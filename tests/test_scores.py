@@ -112,6 +112,14 @@ def test_each_mean_is_withheld_by_its_own_count_of_subjects():
     assert why == [(True, True), (False, True), (False, False)]
 
 
+def test_misses_are_not_counted_where_that_would_give_one_patients_dice():
+    lone = summarise(beat("a", dice=0.87) + beats("bc", edv=0, esv=0), 3)
+    assert lone["lv"].dice == pytest.approx(0.29)
+    assert {part.failures for part in (lone["lv"], *lone.errors.values())} == {None}
+    assert pool_models([lone, summarise(beats("abc"), 3)])["lv"].failures is None  # not a false 0
+    assert summarise(beats("abc", edv=0, esv=0), 3)["lv"].failures == 6
+
+
 @given(st.lists(st.lists(st.integers(0, 90), min_size=3, max_size=6), min_size=1, max_size=4))
 def test_overall_is_the_mean_over_all_sites_and_survives_the_wire(sites):
     scores = [

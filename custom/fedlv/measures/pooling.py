@@ -25,6 +25,7 @@ def _total(counts: Iterable[int | None]) -> int | None:
 
 def _pool_structure(parts: Sequence[StructureScores]) -> StructureScores:
     shown = [part for part in parts if part.dice is not None]
+    misses = [part.failures for part in shown]
     return StructureScores(
         **pool_mean(shown).model_dump(),
         hd95_mm=weighted_mean((part.hd95_mm, part.hd95_scans) for part in shown),
@@ -33,7 +34,7 @@ def _pool_structure(parts: Sequence[StructureScores]) -> StructureScores:
         hd95_subjects=sum(part.hd95_subjects for part in shown),
         dice_spread=pool_spreads(part.dice_spread for part in shown),
         hd95_spread=pool_spreads(part.hd95_spread for part in shown),
-        failures=_total(part.failures for part in shown),
+        failures=None if None in misses else _total(misses),  # a site withholds only a count above 0
         withheld=any(part.withheld for part in parts),
         learnt=any(part.learnt for part in parts),
     )

@@ -78,6 +78,12 @@ def _guarded(values: Mapping[Case, float], min_subjects: int) -> tuple[float | N
     return mean, 0 if mean is None else len(values)
 
 
+def _misses(values: Values, structure: str, scores: Scores, min_subjects: int) -> int | None:
+    """A miss scores 0, so their number gives the mean Dice of the rest. None if the rest are too few."""
+    found = {score.subject for score in scores if score[structure].dice}
+    return None if 0 < len(found) < min_subjects else list(values.values()).count(None)
+
+
 def _structure(name: str, scores: Scores, compared: Sequence[Scores], min_subjects: int) -> StructureScores:
     overlap = mean_dice(((score.subject, score[name].dice) for score in scores), min_subjects)
     own = distances(name, scores)
@@ -94,7 +100,7 @@ def _structure(name: str, scores: Scores, compared: Sequence[Scores], min_subjec
         hd95_subjects=len(by_subject(common)) if hd95_scans else 0,
         dice_spread=guarded_spread(subjects, min_subjects) if hidden else None,
         hd95_spread=guarded_spread(by_subject(common), min_subjects),
-        failures=None if overlap.dice is None else list(own.values()).count(None),
+        failures=None if overlap.dice is None else _misses(own, name, scores, min_subjects),
         withheld=bool(own) and hd95_mm is None and min_subjects > 1,
         learnt=all(name in score.structures for score in scores),
     )
@@ -115,6 +121,8 @@ def _error(index: Index, scores: Scores, compared: Sequence[Scores], min_subject
         signed=guarded_spread(signed, min_subjects),
         averaged=averaged,
         subjects=len(own),
-        failures=list(own.values()).count(None) if len(own) >= min_subjects else None,
+        failures=_misses(own, index.structure.name, scores, min_subjects)
+        if len(own) >= min_subjects
+        else None,
         withheld=bool(own) and error is None and min_subjects > 1,
     )

@@ -33,7 +33,7 @@ def measure(count, folder, change, rounds=3):
         for site, message in messages.items():
             began, masker, order = time.process_time(), maskers[site], read_order(message)[0]
             if order.task == "train":
-                answer = report_message(trained, masker.mask(order, change))
+                answer = report_message(trained, masker.mask(order, change, change))
             elif order.task == "train.key":
                 answer = report_message(masker.advertise(1), {})
             else:
@@ -47,7 +47,7 @@ def measure(count, folder, change, rounds=3):
             yield site, answer
 
     roster = Roster(ask, settings, print)
-    server = SecureSum(roster)
+    server = SecureSum(roster, settings)
     server.begin(change)
     spent.clear()
     began = time.process_time()

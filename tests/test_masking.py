@@ -57,7 +57,7 @@ class Consortium:
 
     def start(self):
         self.roster = Roster(self._ask, self.settings, print)
-        self.server = SecureSum(self.roster)
+        self.server = SecureSum(self.roster, self.settings)
 
     def _ask(self, messages):
         for site, message in messages.items():
@@ -68,7 +68,7 @@ class Consortium:
             if order.task == "train":
                 report, arrays = (
                     TrainingReport(slices=1, steps=1, loss=0, validation=None),
-                    masker.mask(order, self.changes[site]),
+                    masker.mask(order, {}, self.changes[site]),
                 )
             elif order.task == "train.key":
                 report = masker.advertise(self.weights[site])
@@ -144,7 +144,29 @@ def test_sites_keep_a_floor_that_the_server_ignores_and_never_mask_twice_alike(t
     with pytest.raises(SiteError, match="No such sum"):
         consortium.maskers["a"].unmask(orders.UnmaskOrder(sites=list("abcd")))
     with pytest.raises(SiteError, match="second update"):
-        consortium.maskers["d"].mask(orders.TrainingOrder(round=1), changes_of("d")["d"])
+        consortium.maskers["d"].mask(orders.TrainingOrder(round=1), {}, changes_of("d")["d"])
+
+
+def test_no_earlier_round_is_unmasked_again_over_other_sites_when_the_server_starts_afresh(tmp_path):
+    consortium = Consortium(tmp_path, dict.fromkeys("abcde", 1))
+    assert all(consortium.mean_of(changes_of("abcde"), number) for number in (1, 2, 3))
+    consortium.start()
+    assert consortium.mean_of(changes_of("abcde"), 1)
+    consortium.away = {("e", "train")}
+    assert consortium.mean_of(changes_of("abcde"), 2) is None
+    consortium.away = {("c", "train"), ("d", "train")}
+    with pytest.raises(UserError, match="no sum of fewer than 3 sites"):
+        consortium.mean_of(changes_of("abcde"), 3)
+
+
+def test_masked_studies_of_other_names_draw_other_batches(small_federation, tmp_path):
+    first, second = (
+        run_study(
+            small_federation, tmp_path / name, **BRIEF | {"rounds": 1, "fine_tune_epochs": 0}, study=name
+        )
+        for name in ("pilot", "again")
+    )
+    assert first["rounds"][0]["losses"]["site-1"] != second["rounds"][0]["losses"]["site-1"]
 
 
 def provision(folder, names, root_name="root"):
@@ -250,7 +272,7 @@ def test_the_server_cannot_isolate_an_update_through_a_dropout_a_late_reply_and_
 
     def eventful(site, order, answer):
         number = order.fields["order"].get("round")
-        if (site, number) == ("site-5", 1) or (site in ("site-3", "site-4", "site-5") and len(sums) >= 3):
+        if (site, number) == ("site-5", 1) or (site == "site-5" and len(sums) >= 3):
             return "dropped out"
         received.append((site, order, answer()))
         return "answered too late" if (site, number) == ("site-4", 2) else received[-1][2]
@@ -269,9 +291,9 @@ def test_the_server_cannot_isolate_an_update_through_a_dropout_a_late_reply_and_
 
     by_message = [isolates(vector) for vector in stripped(received)]
     by_difference = [isolates(one, other) for one, other in combinations(sums, 2)]
-    assert (results["aggregation"], len(by_message)) == (aggregation, 4 + 4 + 3 + 2 + 2)
+    assert (results["aggregation"], len(by_message)) == (aggregation, 4 + 4 + 3 + 4 + 4)
     if aggregation == "masked":
-        assert [len(each["sites"]) for each in results["rounds"]] == [4, 3, 0, 2]
+        assert [len(each["sites"]) for each in results["rounds"]] == [4, 3, 0, 4]
         assert max(by_message) < 0.05
         assert max(by_difference) < 0.95
     else:

@@ -1,5 +1,6 @@
 """A site's side of secure aggregation (Bonawitz et al., CCS 2017). docs/privacy.md has the threat model."""
 
+import hashlib
 import json
 import secrets
 from collections.abc import Iterator, Sequence
@@ -26,13 +27,13 @@ class _Secrets(BaseModel):
 
     model_config = ConfigDict(ser_json_bytes="hex", val_json_bytes="hex")
 
-    summed: dict[int, list[str]] = {}  # the sites in the sums of the two rounds that can be repeated
+    summed: dict[str, str] = {}  # by the digest of each round that was unmasked: that of the sites in its sum
     channel_key: bytes = b""
     peers: dict[str, KeyReport] = {}  # this site too
     members: list[str] = []  # of the coming round
     mask_key: bytes = b""  # this and the seed are wiped once they have masked an update
     seed: bytes = b""
-    masked_round: int = 0
+    masked_round: str = ""  # a digest of its number and of the weights that it began with
     held: dict[str, bytes] = {}  # for each member: a share of its mask key, then one of its seed
 
 
@@ -68,8 +69,8 @@ class Masker:
             kept.peers = order.keys
             return self._deal(kept, sorted(order.keys))
 
-    def mask(self, order: TrainingOrder, change: Weights) -> Weights:
-        """`change`, weighted, under a mask of this site's own and one for each pair that it is in."""
+    def mask(self, order: TrainingOrder, weights: Weights, change: Weights) -> Weights:
+        """The `change` to `weights`, weighted, under a mask of this site's own and one for each pair that it is in."""
         with self._secrets() as kept:
             _require(bool(kept.seed), "The server asked for a second update under the same masks.")
             _require(sorted(order.dealt) == kept.members, "The server did not pass on every site's shares.")
@@ -83,7 +84,10 @@ class Masker:
             for site in set(kept.members) - {self._name}:
                 seed = agreed_key(kept.mask_key, order.dealt[site].mask_key, "mask")
                 add_mask(words, seed, subtract=site < self._name)
-            kept.mask_key, kept.seed, kept.masked_round = b"", b"", order.round
+            kept.mask_key, kept.seed = b"", b""
+            kept.masked_round = _digest(
+                b"%d" % order.round, *(weights[name].tobytes() for name in sorted(weights))
+            )
         return words
 
     def unmask(self, order: UnmaskOrder) -> UnmaskReport:
@@ -97,8 +101,11 @@ class Masker:
             _require(
                 bool(kept.held) and self._name in summed and set(summed) <= set(kept.members), "No such sum."
             )
-            if len(summed) >= self._threshold(kept) and kept.summed.get(kept.masked_round, summed) == summed:
-                kept.summed = {1: kept.summed.get(1, summed), kept.masked_round: summed}
+            sites = _digest(json.dumps(summed).encode())
+            if (
+                len(summed) >= self._threshold(kept)
+                and kept.summed.setdefault(kept.masked_round, sites) == sites
+            ):
                 parts = {True: slice(SHARE_BYTES, None), False: slice(SHARE_BYTES)}
                 released = [kept.held[site][parts[site in summed]] for site in kept.members]
             return UnmaskReport(shares=released, dealt=self._deal(kept, summed))
@@ -127,7 +134,7 @@ class Masker:
             ) from None
 
     def _threshold(self, kept: _Secrets) -> int:
-        return threshold_for(kept.members, [kept.peers[site].floor for site in kept.members])
+        return threshold_for(self._settings, [kept.peers[site].floor for site in kept.members])
 
     def _statement(self, site: str, report: KeyReport) -> bytes:
         study = self._settings.identity()
@@ -145,6 +152,10 @@ class Masker:
 def _require(condition: bool, problem: str) -> None:
     if not condition:
         raise SiteError(Fault.BAD_KEY, f"{problem} Nothing was sent. Tell the consortium's coordinator.")
+
+
+def _digest(*parts: bytes) -> str:
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:16]
 
 
 def _channel(kept: _Secrets, site: str) -> ChaCha20Poly1305:

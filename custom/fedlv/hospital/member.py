@@ -66,4 +66,4 @@ class Member:
             raise SiteError(
                 Fault.BAD_CONFIGURATION, f"After the site's privacy filters, the update {problem}."
             )
-        return report, self.masker.mask(order, change)
+        return report, self.masker.mask(order, weights, change)

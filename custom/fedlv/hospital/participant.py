@@ -29,6 +29,7 @@ from fedlv.measures.means import MAX_COUNT, DiceScores
 from fedlv.measures.scores import summarise_models
 from fedlv.methods import LocalTraining, method_for
 from fedlv.protocol.faults import Fault, SiteError
+from fedlv.protocol.masks import random_stream
 from fedlv.protocol.orders import EvaluationOrder, FineTuningOrder, MatchOrder, TrainingOrder, ValidationOrder
 from fedlv.protocol.reports import (
     AmplitudeReport,
@@ -161,6 +162,7 @@ class Participant:
             kind="personalized",
             site=self._name,
             fine_tuned=fine_tuned,
+            referee=start if fine_tuned and not self.data.training_slices().shows_the_ends() else None,
             sites=order.sites,
             cohorts=order.cohorts,
         ).save(self._state.model)
@@ -207,7 +209,7 @@ class Participant:
     def _local_training(self, carried: RoundState) -> LocalTraining:
         pooled = [state.training_slices for state in self._pooled]
         slices = SliceCache(pooled, self._device) if pooled else self.data.training_slices()
-        return LocalTraining(self._name, self._trainer, slices, carried.kept)
+        return LocalTraining(random_stream(self._name, self._settings), self._trainer, slices, carried.kept)
 
     def _validate(self, *, for_site: bool) -> Validation:
         return validate(self._network, self.data.validation_slices(for_site=for_site), self._trainer.on_batch)

@@ -4,7 +4,7 @@ An update becomes fixed-point words, and masks are added modulo the word size. S
 does not depend on the masks or on the order of arrival.
 """
 
-from collections.abc import Collection
+from collections.abc import Iterable
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
@@ -29,9 +29,21 @@ def is_masked(settings: Settings) -> bool:
     return settings.aggregation == "masked" and can_hide
 
 
-def threshold_for(members: Collection[str], floors: Collection[int]) -> int:
-    """The fewest sites in a sum, and the shares that undo a mask: a majority, and every site's floor."""
-    return max(2, len(members) // 2 + 1, *floors)
+def threshold_for(settings: Settings, floors: Iterable[int]) -> int:
+    """The fewest sites in a sum, and the shares that undo a mask: every site's floor, and a majority.
+
+    Any two majorities of the study share a site, and it will not help to unmask one round over two sets.
+    """
+    return max(2, len(settings.sites) // 2 + 1, *floors)
+
+
+def random_stream(site: str, settings: Settings) -> str:
+    """What seeds a site's batches, beside the study's seed.
+
+    If two masked studies drew alike, and one lacked a site, their sums would differ by exactly its update.
+    One name may go unsalted, which lets the default job be compared with and without masks.
+    """
+    return f"{site}/{settings.study}" if is_masked(settings) and settings.study != "personalized" else site
 
 
 def encode(change: Weights, share: float) -> Weights:

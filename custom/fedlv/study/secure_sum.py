@@ -12,14 +12,15 @@ from fedlv.protocol.message import RefusedError
 from fedlv.protocol.orders import KeyOrder, SharesOrder, UnmaskOrder
 from fedlv.protocol.reports import KeyReport, SharesReport, UnmaskReport
 from fedlv.protocol.secret_sharing import recover
+from fedlv.settings import Settings
 from fedlv.study.roster import Roster
 
 
 class SecureSum:
     """For each round: `begin`, send every site what was `dealt_to` it, `add` the answers, then `unmask`."""
 
-    def __init__(self, roster: Roster) -> None:
-        self._roster = roster
+    def __init__(self, roster: Roster, settings: Settings) -> None:
+        self._roster, self._settings = roster, settings
         self._keys: dict[str, KeyReport] = {}
         self._members: list[str] = []
         self._dealt: dict[str, SharesReport] = {}
@@ -55,7 +56,7 @@ class SecureSum:
     def unmask(self) -> Weights | None:
         """The weighted mean change, or None if the sites would not release it, which voids the round."""
         members, dealt, summed = self._members, self._dealt, self._enough(sorted(self._summed))
-        threshold = threshold_for(members, [self._keys[site].floor for site in members])
+        threshold = threshold_for(self._settings, [self._keys[site].floor for site in members])
 
         def accept(site: str, report: UnmaskReport, arrays: Weights) -> None:
             self._check_dealt(site, report.dealt, arrays)
@@ -86,11 +87,11 @@ class SecureSum:
 
     def _enough(self, sites: list[str]) -> list[str]:
         floors = {site: self._keys[site].floor for site in sites}
-        if len(sites) < (needed := max([2, *floors.values()])):
-            whose = f"{max(floors, key=floors.__getitem__)} allows" if needed > 2 else "masking allows"
+        if len(sites) < (needed := threshold_for(self._settings, floors.values())):
+            whose = next((site for site, floor in floors.items() if floor == needed), "masking")
             raise UserError(
                 f"{'; '.join([*self._roster.dropped.values(), f'the sum would hold {len(sites)}'])}, "
-                f"but {whose} no sum of fewer than {needed} sites, whatever the quorum."
+                f"but {whose} allows no sum of fewer than {needed} sites, whatever the quorum."
             )
         return sites
 

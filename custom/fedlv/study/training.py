@@ -37,7 +37,7 @@ class Training:
         self._study, self._history, self._folder = study, study.history, folder
         self._roster, self._monitor, self._aggregator = roster, monitor, aggregator
         self._method = method_for(study.settings)
-        self._secure = SecureSum(roster) if is_masked(study.settings) else None
+        self._secure = SecureSum(roster, study.settings) if is_masked(study.settings) else None
 
     def run(self) -> None:
         """Train until the round limit or convergence, and validate the last round."""

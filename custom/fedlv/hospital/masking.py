@@ -27,7 +27,8 @@ class _Secrets(BaseModel):
 
     model_config = ConfigDict(ser_json_bytes="hex", val_json_bytes="hex")
 
-    summed: dict[str, str] = {}  # by the digest of each round that was unmasked: that of the sites in its sum
+    # By the digest of each round that was unmasked here: the digest of the sites in its sum.
+    summed: dict[str, str] = {}
     channel_key: bytes = b""
     peers: dict[str, KeyReport] = {}  # this site too
     members: list[str] = []  # of the coming round
@@ -70,7 +71,7 @@ class Masker:
             return self._deal(kept, sorted(order.keys))
 
     def mask(self, order: TrainingOrder, weights: Weights, change: Weights) -> Weights:
-        """The `change` to `weights`, weighted, under a mask of this site's own and one for each pair that it is in."""
+        """The `change` to `weights`, weighted, under this site's own mask and one for each peer."""
         with self._secrets() as kept:
             _require(bool(kept.seed), "The server asked for a second update under the same masks.")
             _require(sorted(order.dealt) == kept.members, "The server did not pass on every site's shares.")

@@ -10,7 +10,6 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
-from nvflare.fuel.flare_api.api_spec import InvalidJobDefinition
 
 from consortium import (
     PATIENT,
@@ -24,6 +23,7 @@ from consortium import (
     staged,
     submit,
 )
+from fedlv.errors import UserError
 from fedlv.launch.kit import configure_kit
 from fedlv.launch.oversight import job_state
 from fedlv.study.progress import Progress
@@ -105,7 +105,7 @@ def test_a_job_cannot_include_a_file_on_the_servers_host(host, tmp_path):
     meta.with_suffix(".conf").write_text(including)
     meta.unlink()
     before = host.console.statuses().keys()
-    with pytest.raises(InvalidJobDefinition):
+    with pytest.raises(UserError, match="invalid job definition"):
         submit(host.parties, meta.parent)
     assert host.console.statuses().keys() == before
 

@@ -1,5 +1,6 @@
 """`fedlv kit`, on provisioned kits that are never started."""
 
+import json
 import shutil
 from types import SimpleNamespace
 from zipfile import ZipFile
@@ -18,7 +19,13 @@ from fedlv.hospital.folders import claim_state
 from fedlv.launch.kit import configure_kit
 from support import load_json, released
 
-SITE_FILES = ["pilot/splits.json", "pilot/ledger.csv", "pilot/cache/train.bin", "pilot/scores.csv"]
+SITE_FILES = [
+    "pilot/study.json",
+    "pilot/splits.json",
+    "pilot/ledger.csv",
+    "pilot/cache/train.bin",
+    "pilot/scores.csv",
+]
 SERVER_FILES = ["pilot/server/progress.json", "pilot/global/model.json", "pilot/results.json"]
 
 
@@ -46,10 +53,10 @@ def host(provisioned):
     return SimpleNamespace(root=root, kits=kits, kit=kit)
 
 
-def write(folder, names):
+def write(folder, names, site="old"):
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(name)
+        (folder / name).write_text(json.dumps({"settings": {"sites": [site]}}))
 
 
 def files_in(folder):
@@ -129,9 +136,10 @@ def test_nor_do_the_scans_to_which_site_yaml_points(site, tmp_path_factory, stat
         claim_state(site.parent / state, "a", pointer)
 
 
-def test_the_data_lies_in_no_other_partys_state(host):
-    host.kit("server", "srv")
-    (host.root / "srv/scans").mkdir()
+@pytest.mark.parametrize("servers", ["srv", "srv/scans", "srv/scans/inner"])
+def test_the_data_overlaps_no_other_partys_state(host, servers):
+    host.kit("server", servers)
+    (host.root / "srv/scans").mkdir(exist_ok=True)
     with pytest.raises(UserError, match="the state folder of server"):
         host.kit("a", "state", "srv/scans")
 
@@ -163,6 +171,23 @@ def test_parties_that_shared_a_folder_each_keep_their_own_files(host, steps):
     with ZipFile(store / "job-1/workspace") as download:
         assert download.namelist() == ["log.txt", *(name.replace("pilot", "fedlv") for name in SERVER_FILES)]
     assert "job-1" in said["server"]
+
+
+def test_a_hospital_takes_no_study_of_another_that_shared_its_folder(host):
+    write(host.root / "shared", SITE_FILES, site="b")
+    write(host.root / "shared", ["own/study.json", "own/splits.json"])
+    with pytest.raises(UserError, match="another party's files"):
+        host.kit("old", "shared")
+    host.kit("old", "new")
+    assert {path.name for path in (host.root / "new").iterdir()} == {".fedlv-owner", "own"}
+    assert files_in(host.root / "shared") == sorted(SITE_FILES)
+
+
+def test_a_new_state_folder_gets_the_register_of_subjects_too(host):
+    host.kit("a", "first")
+    write(host.root / "first", [".subjects/register.json"])
+    host.kit("a", "second")
+    assert (host.root / "second/.subjects/register.json").exists()
 
 
 def test_scans_in_a_studys_folder_are_never_moved(host):

@@ -1,5 +1,8 @@
 """Jobs as folders and as FedJob objects, and which of them a site's gate lets in."""
 
+from io import BytesIO
+from zipfile import ZipFile
+
 import pytest
 from nvflare.fuel.utils.zip_utils import zip_directory_to_bytes
 from nvflare.recipe import SimEnv
@@ -29,6 +32,14 @@ def test_a_site_takes_no_other_file(tmp_path, name):
     (tmp_path / "app" / name).parent.mkdir(exist_ok=True)
     (tmp_path / "app" / name).write_text("{}")
     assert "no part of a fedlv job" in verdict(tmp_path, allow_code=True)
+
+
+def test_a_site_takes_no_second_spelling_of_a_file(tmp_path):
+    stage_job("fedavg", job_settings("fedavg"), tmp_path, with_code=False)
+    app = BytesIO(zip_directory_to_bytes(str(tmp_path / "app"), ""))
+    with ZipFile(app, "a") as archive:
+        archive.writestr("./config/config_fed_client.json", "{}")
+    assert "twice" in refusal(app.getvalue(), allow_code=False)
 
 
 def test_a_job_goes_to_its_sites_and_needs_all_or_the_quorum():

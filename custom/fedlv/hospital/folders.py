@@ -7,7 +7,8 @@ from pathlib import Path
 
 from fedlv.data.site import scan_source
 from fedlv.errors import UserError
-from fedlv.files import write_bytes
+from fedlv.files import read_json, write_bytes
+from fedlv.hospital.state import SiteState
 
 SERVER = "server"  # the server's name as a party; NVFlare lets no site have it
 OWNER_FILE = ".fedlv-owner"
@@ -16,7 +17,7 @@ JOB_STORE = Path(".nvflare", "jobs")
 SITE_FILES = frozenset({"splits.json", "ledger.csv", "errors.log"})
 _REMEDY = (
     "A state folder belongs to one party. Run 'fedlv kit' with a new --state outside it; "
-    "a kit from fedlv 0.1.0 takes its own studies along."
+    "a kit takes its own studies along."
 )
 
 
@@ -33,9 +34,9 @@ def require_own_folders(state: Path, party: str, data: Iterable[Path]) -> None:
     state = state.resolve()
     for folder in data:
         require_apart(state, folder)
-        for outer, owner in _owners_above(folder.resolve()):
+        for outer, owner in (*_owners_above(folder.resolve()), *_owners_within(folder.resolve())):
             raise UserError(
-                f"The data folder {folder} lies in {outer}, the state folder of {owner}. Move it."
+                f"The data folder {folder} overlaps {outer}, the state folder of {owner}. Move one of them."
             )
     for folder, owner in (*_owners_above(state), *_owners_within(state)):
         if owner != party:
@@ -75,6 +76,12 @@ def owner_of(state: Path) -> str | None:
     return marker.read_text().strip() if os.path.isfile(marker) else None  # noqa: PTH113
 
 
+def sites_of(study: Path) -> list[str]:
+    """The sites of the study whose folder this is at one of them. Empty if it never enrolled."""
+    enrolment = SiteState(study).enrolment
+    return read_json(enrolment)["settings"]["sites"] if enrolment.is_file() else []
+
+
 def _user_of(folder: Path) -> str | None:
     return owner_of(folder) or (SERVER if os.path.isdir(folder / JOB_STORE) else None)  # noqa: PTH112
 
@@ -92,5 +99,11 @@ def _unclaimed_studies_of_others(state: Path, party: str) -> Iterator[Path]:
         folder = Path(name)
         of_a_site = bool(SITE_FILES.intersection(files))
         of_a_server = folder.name == "server" and "progress.json" in files
-        if of_a_site if party == SERVER else of_a_server or (of_a_site and folder.parent != state):
+        if party == SERVER:
+            foreign = of_a_site
+        else:
+            foreign = of_a_server or (
+                of_a_site and (folder.parent != state or party not in (sites_of(folder) or [party]))
+            )
+        if foreign:
             yield folder

@@ -61,9 +61,11 @@ def refusal(app: bytes, *, allow_code: bool) -> str | None:
         entries = [PurePosixPath(name) for name in archive.namelist()]
         if any(entry.parts[:1] == ("custom",) for entry in entries):
             return None if allow_code else "it carries code; build it with --no-code"
+        if len(set(entries)) < len(entries):  # the one that is checked might not be the one that is unpacked
+            return "it holds one file twice"
         for entry in entries:
             # The console's signatures, and what a file manager leaves.
-            hidden = entry.name.startswith(".") and str(entry.parent) in _APP_FOLDERS
+            hidden = entry.name.startswith(".") and entry.name != ".." and str(entry.parent) in _APP_FOLDERS
             if str(entry) not in _APP_FILES | _APP_FOLDERS and not hidden:
                 return f"it holds {entry}, which is no part of a fedlv job"
         try:

@@ -91,20 +91,20 @@ def _require_usable(kit: Kit, state: Path, data: Path | None) -> None:
 
 
 def _follow_state(kit: Kit, config: KitConfig, state: Path) -> list[str]:
-    """Version 0.1.0 let parties share a folder, so one that leaves it takes its own files along."""
+    """A party takes its own files along, or its studies would be lost and its subjects split afresh."""
     earlier = config.state.resolve()
     if earlier == state or not (own := holdings(earlier, kit.party)):
         return []
-    if owner := owner_of(earlier):
-        note = f"The studies in {earlier} stay there. To keep them in use, move all that it holds to {state}."
-        return [note] if owner == kit.party else []
+    if owner_of(state):  # copied by hand
+        return [f"{state} is already this party's, so nothing was moved from {earlier}."]
     if state.is_relative_to(earlier):
         raise UserError(f"{state} lies in the earlier state folder {earlier}. Choose one outside it.")
     if kit.running:
         raise UserError(f"Its studies must move, but the kit is running. Run {kit.root}/startup/stop_fl.sh.")
-    # That version also let a study's folder be the data folder, and scans are never moved.
+    # Version 0.1.0 let a study's folder be the data folder, and scans are never moved.
     data = scan_folders(config.data)
-    mixed = {path.parent for path in own if any(overlap(path.parent, folder) for folder in data)}
+    studies = {path.parent for path in own} - {earlier}
+    mixed = {study for study in studies if any(overlap(study, folder) for folder in data)}
     move_holdings([path for path in own if path.parent not in mixed], earlier, state)
     return [
         f"Moved the studies of {kit.party} from {earlier} to {state}.",

@@ -1,4 +1,4 @@
-"""Parting a server and a hospital to which version 0.1.0 gave one state folder."""
+"""Moving a party's state, and parting those to which version 0.1.0 gave one state folder."""
 
 import shutil
 from pathlib import Path, PurePosixPath
@@ -6,7 +6,7 @@ from zipfile import ZIP_DEFLATED, ZipFile, is_zipfile
 
 from fedlv.errors import UserError
 from fedlv.files import atomic_writer
-from fedlv.hospital.folders import JOB_STORE, SERVER, SITE_FILES
+from fedlv.hospital.folders import JOB_STORE, OWNER_FILE, SERVER, owner_of, sites_of
 
 # All that version 0.1.0's server wrote in a study's folder. Anything else may be the hospital's.
 _SERVER_NAMES = {"server", "global", "results.json"}
@@ -14,11 +14,13 @@ _SERVER_NAMES = {"server", "global", "results.json"}
 
 def holdings(state: Path, party: str) -> list[Path]:
     """The files and folders in `state` that are this party's."""
+    if owner := owner_of(state):
+        return sorted(set(state.iterdir()) - {state / OWNER_FILE}) if owner == party else []
     if party == SERVER:
         studies = [progress.parent.parent for progress in state.glob("*/server/progress.json")]
         found = [state / JOB_STORE.parent, *(study / name for study in studies for name in _SERVER_NAMES)]
         return sorted(path for path in found if path.exists())
-    studies = list({path.parent for name in SITE_FILES for path in state.glob(f"*/{name}")})
+    studies = [path.parent for path in state.glob("*/study.json") if party in sites_of(path.parent)]
     return sorted(path for study in studies for path in study.iterdir() if path.name not in _SERVER_NAMES)
 
 
@@ -30,7 +32,7 @@ def move_holdings(paths: list[Path], earlier: Path, state: Path) -> None:
             raise UserError(f"{path} must move, but {target} exists. Remove one, or choose a new --state.")
     state.mkdir(parents=True, exist_ok=True, mode=0o700)
     # Last go the files by which `holdings` knows a study.
-    for path in sorted(paths, key=lambda path: path.name in {"server", *SITE_FILES}):
+    for path in sorted(paths, key=lambda path: path.name in {"server", "study.json"}):
         targets[path].parent.mkdir(exist_ok=True)
         shutil.move(path, targets[path])
 

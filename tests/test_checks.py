@@ -109,6 +109,13 @@ def test_a_scan_at_the_voxel_limit_is_checked_within_6_gb(tmp_path, shape):
     assert "1 problem found" in output
 
 
+def test_swapped_phases_are_caught(site):
+    table = site / "cases.csv"
+    table.write_text(table.read_text().replace("1,ED", "1,systole").replace("1,ES", "1,diastole"))
+    (problem,) = check_site(open_site(site))
+    assert "phantom0001 is fuller at ES" in problem
+
+
 def test_a_name_cannot_stand_for_a_value_in_a_nifti_mask(site):
     (site / "site.yaml").write_text("labels: {lv: one}")
     (problem,) = check_site(open_site(site))

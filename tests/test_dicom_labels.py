@@ -222,6 +222,18 @@ def test_fedlvs_own_segs_and_masks_read_back(patient, export):
             write_seg(
                 cine, sources, MASKS[frame], list(STRUCTURES.values()), "ED", patient / f"{frame}{name}"
             )
+    assert "holds both" in problem(patient)
+    (patient / "p1_seg.nii.gz").unlink()
+    assert_reads_both_phases(patient)
+
+
+def test_contours_on_a_derived_twin_of_the_cine(patient, files):
+    twin = write.cine(VOLUME)
+    for file in (file for frame in twin for file in frame):
+        file.update(dataset(ImageType=["DERIVED", "SECONDARY"], SeriesNumber=6))
+    write.save(twin, patient / "twin")
+    for frame in (ES, ED):
+        write.rtstruct(twin[frame], regions(frame)).save_as(patient / f"contours{frame}")
     assert_reads_both_phases(patient)
 
 

@@ -35,7 +35,7 @@ def run_job(sites: Path, out: Path, job: str, assignments: list[str], start_from
             settings,
             out,
             _naming_devices(watch, states),
-            start=asked.start,
+            start_from=start_from,
             inherit=asked.inherit,
         )
     _conclude(out)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fedlv.anatomy import STRUCTURES
+from fedlv.anatomy import CAVITY, STRUCTURES
 from fedlv.data.folder import volume_stem
 from fedlv.data.hearts import content_key, same_hearts, texture_of
 from fedlv.data.label_checks import FIX_LABELS, label_problem
@@ -17,6 +17,8 @@ from fedlv.data.scan import LabelledScan, Scan
 from fedlv.data.site import Site
 from fedlv.data.splits import split_subjects
 from fedlv.errors import UserError
+
+_MAX_ES_TO_ED = 1.05  # the weakest real hearts gave 0.9
 
 
 @dataclass
@@ -33,6 +35,7 @@ class Findings:
     labelled: Counter[str] = field(default_factory=Counter)
     unnamed_values: set[int] = field(default_factory=set)
     textures: dict[Scan, np.ndarray] = field(default_factory=dict)
+    cavity_ml: dict[tuple[str, str], float] = field(default_factory=dict)  # by subject and phase
     _first_labelled: dict[tuple[object, ...], Scan] = field(default_factory=dict)
     _first_seen: dict[bytes, Scan] = field(default_factory=dict)
 
@@ -52,6 +55,9 @@ class Findings:
                 np.unique(loaded.label[(loaded.label != 0) & (loaded.mask == 0)]).tolist()
             )
             self.unnamed_values.difference_update(loaded.legend.get(IGNORE, ()))
+            if loaded.labelled[CAVITY.name].all() and loaded.ignored is None:
+                voxels = np.count_nonzero(loaded.mask == CAVITY.value)
+                self.cavity_ml[scan.subject, scan.phase] = float(voxels * np.prod(loaded.spacing) / 1000)
         twin = self._first_seen.setdefault(content_key(loaded.image), scan)
         if twin is scan:
             self.textures[scan] = texture_of(loaded.image)
@@ -87,6 +93,13 @@ def inspect_site(site: Site, on_scan: Callable[[LabelledScan], object] = lambda 
         )
         for one, other in pairs
     }.values()
+    for subject in site.subjects:
+        ed, es = found.cavity_ml.get((subject, "ED"), np.inf), found.cavity_ml.get((subject, "ES"), 0)
+        if es > _MAX_ES_TO_ED * ed:
+            found.problems.append(
+                f"{site.source}: the cavity of {subject} is fuller at ES ({es:.0f} ml) than at ED ({ed:.0f} ml). "
+                "Swap the phases, or correct the labels."
+            )
     own = site.config.labels or {}
     unseen = [name for name in STRUCTURES if own.get(name) and not found.labelled[name]]
     if unseen and not found.problems and found.labelled:

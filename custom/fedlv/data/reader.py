@@ -72,7 +72,8 @@ class ScanReader:
             return [self._frame(row.in_phase(UNKNOWN_PHASE, row.frame), row.frame or 0, image, labels)]
         if not all(isinstance(at, int) for at in labels.frames):
             raise UserError(
-                f"{row.label}: does not say to which of the {count} frames of {row.image.name} it belongs. "
+                f"{row.label}: does not say to which of the {count} frames of {row.image.name} it belongs, "
+                "or names images that are not in the cine. "
                 f"{_NAME_THE_FRAME}"
             )
         phases, labels = _phases(row, labels)

@@ -13,12 +13,13 @@ from fedlv.errors import UserError, is_out_of_memory
 from fedlv.hospital.approval import require_approval
 from fedlv.hospital.cores import core_turn
 from fedlv.hospital.credentials import Credentials
-from fedlv.hospital.enrolment import enrol, require_enough_subjects
+from fedlv.hospital.enrolment import enrol, require_enough_subjects, with_store
 from fedlv.hospital.masking import Masker
 from fedlv.hospital.member import Filters, Member
 from fedlv.hospital.outbox import Outbox
 from fedlv.hospital.participant import Participant
 from fedlv.hospital.readiness import check_data, readiness
+from fedlv.hospital.register import Register
 from fedlv.hospital.state import SitePlace, SiteState
 from fedlv.methods import method_for
 from fedlv.protocol import orders
@@ -88,7 +89,8 @@ class SiteClient:
                 f"{state.root} lacks the study that the server resumes. Restore it, or start a new study.",
             )
         site = _open(place)
-        splits = enrol(site, state, settings)
+        register = Register(place.kit.state, with_store(site, state)) if place.kit else None
+        splits = enrol(site, state, settings, register=register)
         require_enough_subjects(site, splits)
         limits = site.config.privacy
         participant = Participant(
@@ -100,6 +102,7 @@ class SiteClient:
             min_scored=limits.min_scored_subjects,
             on_step=self._stop_if_aborted,
             pooled=[SiteState(state.root.with_name(name)) for name in settings.sites if pools],
+            register=register,
         )
         masker = None
         if is_masked(settings):

@@ -6,7 +6,7 @@ from fedlv.data.site import Site
 from fedlv.data.splits import SUBSETS
 from fedlv.errors import UserError
 from fedlv.files import write_json
-from fedlv.hospital.enrolment import inherited_subsets
+from fedlv.hospital.enrolment import inherited_subsets, with_store
 from fedlv.hospital.state import FORMAT_VERSION, SiteState
 from fedlv.hospital.tracing import find_exposure
 from fedlv.learning.package import Model
@@ -26,7 +26,7 @@ def inherit_subsets(package: Path, site: Site, state: SiteState, settings: Setti
             f"{package} was trained with split_seed {seed}, and its subjects keep their subsets. "
             f"Give --set split_seed={seed}."
         )
-    roles = find_exposure(package, description, site).roles
+    roles = find_exposure(package, description, with_store(site, state)).roles
     kept = {name: "validation" if role == "unknown" else role for name, role in roles.items()}
     subsets = {name: subset for name, subset in kept.items() if subset in SUBSETS}
     write_json(inherited_subsets(state), {"format_version": FORMAT_VERSION, "subsets": subsets})

@@ -28,7 +28,7 @@ class Member:
         participant, masker = self.participant, self.masker
         match order:
             case orders.HistogramOrder():
-                return participant.data.histogram(), {}
+                return participant.histogram(), {}
             case orders.AmplitudeOrder():
                 return participant.amplitude(), {}
             case orders.MatchOrder():

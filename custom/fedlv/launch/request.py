@@ -48,4 +48,5 @@ def _starting_from(model: Model, job: str, overrides: dict[str, Any]) -> dict[st
         raise UserError(f"The model that the study starts from needs {needed}. Leave that out of --set.")
     if "structures" in overrides and not set(network.outputs) <= set(asked.structures):
         raise UserError(f"The model has the structures {', '.join(network.outputs)}. Keep them.")
-    return overrides | fixed | {"structures": sorted({*asked.structures, *network.outputs})}
+    seed = {"split_seed": Settings.from_stored(model.description.provenance.get("settings")).split_seed}
+    return seed | overrides | fixed | {"structures": sorted({*asked.structures, *network.outputs})}

@@ -16,6 +16,7 @@ from fedlv.errors import UserError
 from fedlv.federation.places import OUT_VARIABLE, SITES_VARIABLE
 from fedlv.files import claim_folder, exclusive, read_json
 from fedlv.hospital.enrolment import enrol, require_enough_subjects, with_store
+from fedlv.hospital.inheritance import inherit_subsets
 from fedlv.hospital.state import SiteState
 from fedlv.launch.bundle import stage_job
 from fedlv.launch.cores import run_environment
@@ -80,12 +81,12 @@ def simulate(
     out: Path,
     watch: Callable[[Progress], None],
     *,
-    start: Model | None = None,
+    start_from: Path | None = None,
     inherit: Iterable[str] = (),
 ) -> None:
     """Run or resume the study in `out`. `sites` and `settings` come from `open_federation`.
 
-    `start` is the model that `start_from` names, and `inherit` is as for `Study.resume`.
+    `start_from` is the package that this setting names, and `inherit` is as for `Study.resume`.
     """
     federation = next(iter(sites.values())).folder.parent
     claim_folder(out, "run", outside=data_folders(sites))
@@ -95,6 +96,8 @@ def simulate(
         settings = study.settings
         _require_sites_records(folder)
         for name, site in sites.items():
+            if start_from:
+                inherit_subsets(start_from, site, site_state(out, name), settings)
             enrol(site, site_state(out, name), settings, checked=True)
         if study.extended:
             folder.reopen()
@@ -104,7 +107,7 @@ def simulate(
         # The simulator wipes its workspace, and cannot cope with a space in the path.
         with TemporaryDirectory(prefix="fedlv-") as scratch:
             staged, workspace = Path(scratch, "job"), Path(scratch, "workspace")
-            stage_job(job, settings, staged, start=start)
+            stage_job(job, settings, staged, start=Model.load(start_from) if start_from else None)
             # NVFlare's own account of a round is dozens of lines, which take time and bury ours.
             env = {"FL_LOG_LEVEL": "WARNING"} | run_environment(settings, Path(scratch))
             env |= {SITES_VARIABLE: str(federation.resolve()), OUT_VARIABLE: str(folder.root)}

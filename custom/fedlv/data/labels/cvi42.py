@@ -28,7 +28,7 @@ def cvi42_regions(path: Path, slices: Slices) -> Iterator[Region]:
     root = ElementTree.parse(path).getroot()
     states = [state for each in root.iter() if _key(each) == "ImageStates" for state in each]
     for state in states:
-        sources = [source for source in slices.sources if source.uid == _key(state)]
+        sources = slices.images(_key(state)) if "Contours" in _entries(state) else []
         for contour in _entries(state).get("Contours", ()):
             entries, key = _entries(contour), _key(contour)
             name = _CONTOURS.get(key.removesuffix("Contour").removesuffix("Open"))

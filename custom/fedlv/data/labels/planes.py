@@ -1,7 +1,7 @@
 """Where a contour or a SEG frame lies on an image: by patient coordinates, and by the image that it names."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -31,11 +31,23 @@ def references_in(items: Iterable[Dataset]) -> list[Reference]:
     ]
 
 
-class Slices:
-    """Puts what `file` draws onto the slices of `image`, whose grid may be that of none of its sources."""
+def _are_twins(one: DicomImage, other: DicomImage) -> bool:
+    return bool(
+        one.trigger_ms is not None
+        and (one.trigger_ms, one.acquired) == (other.trigger_ms, other.acquired)
+        and abs(one.normal @ other.normal) > 0.999
+        and abs((one.centre - other.centre) @ other.normal) < 0.5
+    )
 
-    def __init__(self, image: Image, file: Path) -> None:
-        self._image, self._file = image, file
+
+class Slices:
+    """Puts what `file` draws onto the slices of `image`, whose grid may be that of none of its sources.
+
+    `export` gives all the images that came with the cine, among which may be twins of its own.
+    """
+
+    def __init__(self, image: Image, file: Path, export: Callable[[], Sequence[DicomImage]]) -> None:
+        self._image, self._file, self._export = image, file, export
         self._shape = image.volume.voxels.shape[2:]
         self._to_index = np.linalg.inv(image.affine)[:3]
         self._depths = np.arange(image.volume.voxels.shape[1], dtype=float)
@@ -45,14 +57,20 @@ class Slices:
             for frame, source in enumerate(cine):
                 if source:
                     self._shown[source].append((index, frame))
+        self.sources = list(self._shown)
         for source, places in self._shown.items():
             self._by_uid[source.uid].append(source)
             self._depths[places[0][0]] = self._indices(source.centre)[0]
 
-    @property
-    def sources(self) -> list[DicomImage]:
-        """The DICOM images in the cine."""
-        return list(self._shown)
+    def images(self, uid: str) -> list[DicomImage]:
+        """The images with this UID that are in the cine, or are a copy or a derived twin of one that is."""
+        if uid not in self._by_uid:
+            self._by_uid[uid] = []
+            for image in (each for each in self._export() if each.uid == uid):
+                if twin := next((each for each in self.sources if _are_twins(image, each)), None):
+                    self._shown[image] = self._shown[twin]
+                    self._by_uid[uid].append(image)
+        return self._by_uid[uid]
 
     def outline(self, segment: Segment, points: np.ndarray, references: list[Reference]) -> Region:
         """The inside of a polygon of (n, 3) points in patient mm."""
@@ -101,11 +119,11 @@ class Slices:
         named = {
             source
             for uid, frame in references
-            for source in self._by_uid.get(uid, ())
+            for source in self.images(uid)
             if frame is None or source.frame in (frame, None)
         }
-        here = [source for source in named if self._shown[source][0][0] == index]
-        frames = tuple(frame for _, frame in self._shown[here[0]]) if len(here) == 1 else ()
+        here = {tuple(self._shown[source]) for source in named if self._shown[source][0][0] == index}
+        frames = tuple(frame for _, frame in min(here)) if len(here) == 1 else ()
         return Region(
             self._file, segment, index, nothing, frames, bool(references and self._shown and not here)
         )

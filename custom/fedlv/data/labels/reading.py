@@ -1,8 +1,9 @@
 """The one entry point for every label format."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from pydicom import dcmread
@@ -11,6 +12,8 @@ from pydicom.filereader import read_partial
 from fedlv.data.folder import is_clutter, volume_stem, walk_files
 from fedlv.data.images import Image, read_image
 from fedlv.data.images.dicom_files import check_inflated_size, is_dicom
+from fedlv.data.images.dicom_images import DicomImage, read_export
+from fedlv.data.images.notes import Concern
 from fedlv.data.labels.contour_text import CONTOUR_NAME, text_regions
 from fedlv.data.labels.cvi42 import cvi42_regions
 from fedlv.data.labels.dicom_seg import seg_regions
@@ -38,7 +41,10 @@ def read_pair(scan: Path, labels: Sequence[Path], legend: Legend, own: Legend) -
         files = [file for path in labels for file in (_files_in(path) if path.is_dir() else [path])]
         if not any(map(volume_stem, files)):
             image = read_image(scan)
-            regions = [region for file in files for region in _regions(file, image)]
+            # A slice that was taken again can pass for a twin by its headers, but the heart has moved.
+            has_twins = image.sources and all(note.flag != Concern.RETAKEN for note in image.notes)
+            export = cache(lambda: read_export(scan).images if has_twins else [])
+            regions = [region for file in files for region in _regions(file, image, export)]
             return image, compose(regions, image, own, labels[0])
     if len(files) > 1:
         raise UserError(
@@ -51,12 +57,17 @@ def read_pair(scan: Path, labels: Sequence[Path], legend: Legend, own: Legend) -
 
 
 def _files_in(folder: Path) -> list[Path]:
-    """The contour files in a folder or, if it has none, its masks."""
+    """The contour files in a folder, or its mask."""
     files = [path for path in walk_files(folder) if path.is_file() and not is_clutter(path.name)]
-    found = [path for path in files if _kind(path)] or [path for path in files if volume_stem(path)]
-    if not found:
+    contours, masks = [path for path in files if _kind(path)], list(filter(volume_stem, files))
+    if contours and masks:  # either may be a correction of the other
+        raise UserError(
+            f"{folder}: holds both {contours[0].name} and {masks[0].name}. Move away the one that is not the "
+            "label, or name the label in cases.csv."
+        )
+    if not (contours or masks):
         raise UserError(f"{folder}: holds no labels ({_FORMATS}). Add them, or take this subject out.")
-    return found
+    return contours or masks
 
 
 def _kind(path: Path) -> str | None:
@@ -80,12 +91,12 @@ def _kind(path: Path) -> str | None:
     return None
 
 
-def _regions(path: Path, image: Image) -> Iterator[Region]:
+def _regions(path: Path, image: Image, export: Callable[[], list[DicomImage]]) -> Iterator[Region]:
     kind = _kind(path)
     if not kind:
         raise UserError(f"{path}: not a label that fedlv reads. Give {_FORMATS}.")
     try:
-        slices = Slices(image, path)
+        slices = Slices(image, path, export)
         if kind in _DICOM_READERS:
             yield from _DICOM_READERS[kind](dcmread(path, force=True), slices)
         else:

@@ -1,0 +1,104 @@
+"""What a server learns from one site over several studies, and what a run inherits from an earlier one."""
+
+import shutil
+
+import pytest
+
+import in_process
+from fedlv.data.config import KitConfig
+from fedlv.data.site import open_site
+from fedlv.data.splits import split_subjects
+from fedlv.errors import UserError
+from fedlv.hospital.approval import approve
+from fedlv.hospital.enrolment import enrol
+from fedlv.hospital.inheritance import inherit_subsets
+from fedlv.hospital.state import SiteState
+from fedlv.launch.bundle import job_settings
+from fedlv.protocol.message import order_message
+from fedlv.protocol.orders import HistogramOrder
+from in_process import BRIEF, client, run_study
+from layouts import write_acdc
+from support import load_json
+
+QUICK = BRIEF | {"rounds": 1, "matching": "site", "batch_size": 4}
+
+
+def deployed(data, state, settings):
+    """A client whose kit has this state folder, and which has approved the study."""
+    approve(SiteState(state / settings.study), settings)
+    return client(data, state / settings.study, KitConfig(state=state, data=data))
+
+
+def study_at_a_hospital(root, name):
+    """Everything that the site sends in a whole study, by task."""
+    settings, sent = job_settings("personalized", QUICK | {"study": name, "sites": ["a"]}), {}
+
+    def record(site, order, answer):
+        message = answer()
+        sent[order.task] = message.fields["report"]
+        return message
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(in_process, "client", lambda data, _: deployed(data, root / "state", settings))
+        run_study(root / "sites", root / name, intercept=record, study=name, **QUICK)
+    return sent
+
+
+def fractions(value):
+    """Every number in a report that is not a count."""
+    if isinstance(value, dict | list):
+        return [
+            each
+            for part in (value.values() if isinstance(value, dict) else value)
+            for each in fractions(part)
+        ]
+    return [value] if isinstance(value, float) else []
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
+    root = tmp_path_factory.mktemp("hospital")
+    write_acdc(root / "sites/a", range(1, 13))
+    return root, study_at_a_hospital(root, "first")
+
+
+def test_with_one_patient_more_the_site_trains_but_sends_no_new_mean(first, tmp_path):
+    root = shutil.copytree(first[0], tmp_path / "copy")
+    write_acdc(root / "sites/a", [13])
+    before, after = first[1], study_at_a_hospital(root, "second")
+    assert after.keys() == before.keys()
+    assert after["histogram"]["training_subjects"] == before["histogram"]["training_subjects"] + 1
+    assert after["histogram"]["histogram"] == before["histogram"]["histogram"]
+    assert after["match"]["histogram"] != load_json(root / "state/second/histograms.json")["after"]
+    for task in after.keys() - {"histogram", "match"}:
+        assert fractions(before[task]), task
+        assert not fractions(after[task]), task
+    assert (root / "state/second/model/model.json").exists()
+
+
+@pytest.mark.slow
+def test_fourteen_seeds_get_one_histogram(tmp_path):
+    data, answers = write_acdc(tmp_path / "a", range(1, 13)), []
+    for seed in range(14):
+        settings = job_settings(
+            "personalized", QUICK | {"study": f"s{seed}", "split_seed": seed, "sites": ["a"]}
+        )
+        order = order_message(HistogramOrder(resuming=False), settings, {})
+        answers.append(deployed(data, tmp_path / "state", settings).answer(order).fields)
+    assert "report" in answers[0]
+    assert [answer.get("fault") for answer in answers[1:]] == [{"code": "settings_changed"}] * 13
+
+
+def test_a_run_that_starts_from_a_model_tests_on_none_of_its_training_subjects(first, tmp_path):
+    data, package = shutil.copytree(first[0] / "sites/a", tmp_path / "a"), first[0] / "first/global"
+    trained = load_json(first[0] / "state/first/splits.json")["subjects"]["train"]
+    renamed = {(data / name).rename(data / f"new-{name}").name for name in trained}
+    site, state = open_site(write_acdc(data, [13, 14])), SiteState(tmp_path / "state")
+    assert renamed & set(split_subjects(site.rows, 0)["test"])
+    settings = job_settings("personalized", QUICK)
+    with pytest.raises(UserError, match="split_seed=0"):
+        inherit_subsets(package, site, state, settings.changed(split_seed=1))
+    inherit_subsets(package, site, state, settings)
+    splits = enrol(site, state, settings, checked=True)
+    assert renamed <= set(splits["train"])
+    assert splits["test"]

@@ -14,7 +14,7 @@ from fedlv.hospital.enrolment import enrol
 from fedlv.hospital.inheritance import inherit_subsets
 from fedlv.hospital.state import SiteState
 from fedlv.launch.bundle import job_settings
-from fedlv.protocol.message import order_message
+from fedlv.protocol.message import order_message, read_order
 from fedlv.protocol.orders import HistogramOrder
 from in_process import BRIEF, client, run_study
 from layouts import write_acdc
@@ -35,7 +35,7 @@ def study_at_a_hospital(root, name):
 
     def record(site, order, answer):
         message = answer()
-        sent[order.task] = message.fields["report"]
+        sent[read_order(order)[0].task] = message.fields["report"]
         return message
 
     with pytest.MonkeyPatch.context() as patch:

@@ -65,6 +65,9 @@ def test_vendor_chooses_among_mnms2s_subjects(tmp_path):
         ("P1_dia P1-sys", "P1", "ED ES"),
         ("P1_end-diastole P1_EndSystolic", "P1", "ED ES"),
         ("P1-frame01 P1_frame_12", "P1", "frame01 frame12"),
+        ("P1_EDV P1_ESV", "P1", "ED ES"),
+        ("CMR_FR_001", "CMR_FR_001", "single"),
+        ("trial_phase2_001", "trial_phase2_001", "single"),
         ("ALFRED", "ALFRED", "single"),
     ],
 )

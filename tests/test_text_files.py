@@ -2,6 +2,7 @@
 
 import pytest
 
+from fedlv.data.config import Limits
 from fedlv.data.site import open_site
 from fedlv.errors import UserError
 from layouts import write_acdc, write_mnms, write_nnunet
@@ -94,6 +95,12 @@ def test_limits_in_a_misnamed_site_file_still_count(site):
     (site / "site.yaml").unlink()
     (site / "Site.YML").write_text("privacy:\n  min_scored_subjects: 010")
     assert open_site(site).config.privacy.min_scored_subjects == 10
+
+
+def test_only_limits_that_were_set_compete():
+    site, kit = Limits(min_steps_in_update=1, min_scored_subjects=4), Limits(min_scored_subjects=6)
+    assert site.stricter(kit) == Limits(min_steps_in_update=1, min_scored_subjects=6)
+    assert site.stricter(Limits(min_steps_in_update=3)).min_steps_in_update == 3
 
 
 def test_one_subject_in_two_spellings_is_one_subject(site):

@@ -97,8 +97,8 @@ def inspect_site(site: Site, on_scan: Callable[[LabelledScan], object] = lambda 
         ed, es = found.cavity_ml.get((subject, "ED"), np.inf), found.cavity_ml.get((subject, "ES"), 0)
         if es > _MAX_ES_TO_ED * ed:
             found.problems.append(
-                f"{site.source}: the cavity of {subject} is fuller at ES ({es:.0f} ml) than at ED ({ed:.0f} ml). "
-                "Swap the phases, or correct the labels."
+                f"{site.source}: the cavity of {subject} is fuller at ES ({es:.0f} ml) than at ED "
+                f"({ed:.0f} ml). Swap the phases, or correct the labels."
             )
     own = site.config.labels or {}
     unseen = [name for name in STRUCTURES if own.get(name) and not found.labelled[name]]

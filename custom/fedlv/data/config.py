@@ -22,8 +22,9 @@ class Limits(Record):
     min_sites_in_sum: int = Field(1, ge=1)  # from 2 on, a study that does not mask is refused
 
     def stricter(self, other: "Limits") -> "Limits":
-        """The higher of each pair of limits."""
-        return Limits(**{name: max(value, getattr(other, name)) for name, value in self})
+        """The higher of each pair of limits. A default does not compete with a limit that was set."""
+        mine, theirs = (each.model_dump(exclude_unset=True) for each in (self, other))
+        return Limits(**{name: max(mine.get(name, 0), theirs.get(name, 0)) for name in mine | theirs})
 
 
 class _Policy(Record):

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from fedlv.data.site import Site
-from fedlv.data.splits import SUBSETS
+from fedlv.data.splits import SUBSETS, extend_splits
 from fedlv.errors import UserError
 from fedlv.files import write_json
 from fedlv.hospital.enrolment import inherited_subsets, with_store
@@ -14,7 +14,7 @@ from fedlv.settings import Settings
 
 
 def inherit_subsets(package: Path, site: Site, state: SiteState, settings: Settings) -> None:
-    """Before `enrol`: subjects keep the subset that they had for this model, and none in doubt is tested."""
+    """Before `enrol`: subjects keep the subset that they had for this model, and none that trained it is tested."""
     if state.histograms.exists():
         return
     description = Model.load(package).description
@@ -27,7 +27,10 @@ def inherit_subsets(package: Path, site: Site, state: SiteState, settings: Setti
             f"Give --set split_seed={seed}."
         )
     roles = find_exposure(package, description, with_store(site, state)).roles
-    kept = {name: "validation" if role == "unknown" else role for name, role in roles.items()}
-    subsets = {name: subset for name, subset in kept.items() if subset in SUBSETS}
+    subsets = {name: str(role) for name, role in roles.items() if role in SUBSETS}
+    cautious = subsets | {name: "validation" for name, role in roles.items() if role == "unknown"}
+    # Once the training subjects are known, the others at most validated, which beats having no test.
+    if "train" not in subsets.values() or extend_splits(site.rows, seed, cautious)["test"]:
+        subsets = cautious
     write_json(inherited_subsets(state), {"format_version": FORMAT_VERSION, "subsets": subsets})
     state.enrolment.unlink(missing_ok=True)  # splits drawn without them must not stand

@@ -15,8 +15,8 @@ from fedlv.errors import UserError
 
 _GAP = r"[-_. ]"
 _PHASE = (
-    rf"(?P<ED>ed|(end{_GAP}?)?dia(st(ole|olic)?)?)|(?P<ES>es|(end{_GAP}?)?sys(t(ole|olic)?)?)"
-    rf"|(frame|fr|phase){_GAP}?(?P<frame>\d+)"
+    rf"(?P<ED>edv?|(end{_GAP}?)?dia(st(ole|olic)?)?)|(?P<ES>esv?|(end{_GAP}?)?sys(t(ole|olic)?)?)"
+    rf"|frame{_GAP}?(?P<frame>\d+)"
 )
 # A phase is a word of its own: P-ED, P.es, P01ED, ED_P01 and P_diastole_sax, but not FRED.
 _CASE = re.compile(

@@ -14,7 +14,7 @@ from fedlv.settings import Settings
 
 
 def inherit_subsets(package: Path, site: Site, state: SiteState, settings: Settings) -> None:
-    """Before `enrol`: subjects keep the subset that they had for this model, and none that trained it is tested."""
+    """Before `enrol`: subjects keep their subset for this model, so none that trained it is tested."""
     if state.histograms.exists():
         return
     description = Model.load(package).description

@@ -301,7 +301,10 @@ def test_the_server_cannot_isolate_an_update_through_a_dropout_a_late_reply_and_
         assert max(by_difference) > 0.999
 
 
-def test_masking_changes_no_more_than_the_rounding_and_adds_under_a_tenth(small_federation, tmp_path):
+def test_masking_changes_no_more_than_the_rounding_and_adds_under_a_tenth(
+    small_federation, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("fedlv.hospital.participant.random_stream", lambda site, settings: site)
     sent, weights = {}, {}
     for aggregation in ("masked", "plain"):
         out = tmp_path / aggregation

@@ -40,10 +40,10 @@ def threshold_for(settings: Settings, floors: Iterable[int]) -> int:
 def random_stream(site: str, settings: Settings) -> str:
     """What seeds a site's batches, beside the study's seed.
 
-    If two masked studies drew alike, and one lacked a site, their sums would differ by exactly its update.
-    One name may go unsalted, which lets the default job be compared with and without masks.
+    If a masked study drew the same batches as another that lacks one site, their sums would differ by exactly
+    that site's update.
     """
-    return f"{site}/{settings.study}" if is_masked(settings) and settings.study != "personalized" else site
+    return f"{site}/{settings.study}" if is_masked(settings) else site
 
 
 def encode(change: Weights, share: float) -> Weights:

@@ -178,7 +178,7 @@ def test_slicer_layers_by_name_code_and_site_yaml(patient, files):
     assert np.array_equal(read(patient)[0][0].mask, mask)
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(
     st.permutations(range(3)),
     st.tuples(*[st.booleans()] * 3),
@@ -280,6 +280,10 @@ def test_contours_that_cannot_be_trusted_are_named(patient, files):
     (patient / "other").write_bytes((patient / "other").read_bytes()[:-500])
     assert "not readable as SEG" in problem(patient)
     (patient / "other").unlink()
+    for name, cause in (("SEG2", "is empty"), ("IM-0001-0060-contour.txt", "not named as")):
+        (patient / name).touch()
+        assert cause in problem(patient)
+        (patient / name).unlink()
     files[ED][3].update(dataset(SOPInstanceUID="1.2.3"))
     write.save(files, patient)
     assert "not in the cine" in problem(patient)

@@ -8,6 +8,7 @@ import pytest
 from fedlv.anatomy import STRUCTURES, Structure
 from fedlv.data.checks import inspect_site
 from fedlv.data.labels.coverage import labelled_slices
+from fedlv.data.labels.legend import meaning_of
 from fedlv.data.site import open_site
 from layouts import subject, write_acdc, write_nnunet
 from support import rewrite
@@ -50,6 +51,20 @@ def test_site_yaml_keeps_the_layouts_rv_only_if_it_agrees_with_the_layout(tmp_pa
     assert list(scan.labelled) == structures
     assert np.array_equal(scan.mask, mask * np.isin(mask, [STRUCTURES[name].value for name in structures]))
     assert len(inspect_site(open_site(tmp_path)).notes) == (len(structures) < 3)
+
+
+@pytest.mark.parametrize(
+    ("meaning", "names"),
+    [
+        ("lv", ["LV blood", "LV_Endo contour", "saendocardialContour", "Papillary muscles"]),
+        ("myocardium", ["LV wall", "Myocardium of left ventricle", "myo (ED)"]),
+        ("epicardium", ["LVEpi", "saepicardialOpenContour"]),
+        ("rv", ["RV lumen", "sarvendocardialContour"]),
+        (None, ["RV wall", "left atrium", "scar"]),
+    ],
+)
+def test_the_usual_names(meaning, names):
+    assert [meaning_of(name) for name in names] == [meaning] * len(names)
 
 
 def test_a_structure_added_to_the_table_is_read(tmp_path, monkeypatch):

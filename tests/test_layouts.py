@@ -30,6 +30,7 @@ def test_each_layout_gives_the_same_scans(tmp_path, write):
         assert np.array_equal(scan.mask, masks[index % 2])
 
 
+@pytest.mark.slow
 def test_the_documented_commands_rebuild_the_papers_six_centres(tmp_path):
     folders = ("Training/Labeled", "Validation", "Testing")
     entries = [(10 * centre + index, centre, folders[index]) for centre in range(1, 6) for index in range(3)]
@@ -42,6 +43,13 @@ def test_the_documented_commands_rebuild_the_papers_six_centres(tmp_path):
     assert [len(site.subjects) for site in sites.values()] == [3] * 6
     assert sites["mnms-4"].subjects == ["A00040", "A00041", "A00042"]
     assert [name for name, site in sites.items() if site.unlabelled] == ["mnms-4"]
+
+
+def test_centre_chooses_among_mnms_subjects_and_unlabelled_ones_are_counted(tmp_path):
+    write_mnms(tmp_path, [(1, 1, "Testing"), (2, 2, "Testing"), (3, 2, "Training/Unlabeled")])
+    (tmp_path / "site.yaml").write_text("centre: 2")
+    site = open_site(tmp_path)
+    assert (site.subjects, site.unlabelled) == (["A00002"], 1)
 
 
 def test_max_subjects_takes_the_first_by_name(tmp_path):

@@ -89,7 +89,7 @@ def inspect_site(site: Site, on_scan: Callable[[LabelledScan], object] = lambda 
     found.shared_hearts += {
         (scans[one].subject, scans[other].subject): (
             f"{scans[other].image}: the subjects {scans[one].subject} and {scans[other].subject} are one "
-            f"heart (compare {scans[one].image}). Name them as one subject, or remove one."
+            f"heart (compare {scans[one].image}). Give all of each patient's scans one subject."
         )
         for one, other in pairs
     }.values()

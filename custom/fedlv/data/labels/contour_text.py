@@ -11,7 +11,7 @@ from fedlv.data.labels.segments import Region, Segment
 from fedlv.data.text import read_text
 from fedlv.errors import UserError
 
-CONTOUR_NAME = re.compile(r".*?(\d+)-(i|o|p\d?)contour.*\.txt", re.IGNORECASE)
+CONTOUR_NAME = re.compile(r".*?(\d+)[-_ ](i|o|p\d?)contour.*\.txt", re.IGNORECASE)
 _OUTLINES = {"i": "endocardium", "o": "epicardium", "p": "papillary muscle"}
 _NUMBER = r"([-+]?\d+(?:[.,]\d+)?(?:e[-+]?\d+)?)"
 _POINT = re.compile(rf'"?{_NUMBER}"?(?:\s*[;,|]\s*|\s+)"?{_NUMBER}"?[\s;,]*', re.IGNORECASE)

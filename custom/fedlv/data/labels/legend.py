@@ -16,6 +16,11 @@ Legend = Mapping[str, tuple[int | str, ...]]
 
 _LEFT = r"(lv ?|left ventric(le|ular) )?"
 _PAPILLARY = _LEFT + r"(pap(illary)?( muscles?)?|trabecula(e|tions?))( ?\d)?"
+_SYNONYMS = {
+    r"^(lv|rv|(left|right) ventric(le|ular)) (blood|lumen)$": r"\1 cavity",
+    r"^(lv|left ventric(le|ular)) wall$|^myocardium of (the )?left ventricle$": "myocardium",
+    r"^sa(rv)?(endo|epi)\w*( open)?$": r"\1 \2",  # cvi42's, which its exports keep
+}
 _OTHER_SPELLINGS = {EPICARDIUM: _LEFT + r"epi(cardium|cardial)?", IGNORE: r"ignored?|unlabell?ed"}
 # Words that say nothing of the structure, as in 'LV Endo contour (ED)'.
 _FILLER = re.compile(
@@ -89,6 +94,8 @@ def overridden(usual: Legend, own: Legend | None) -> Legend:
 def meaning_of(name: str) -> str | None:
     """The structure, IGNORE or EPICARDIUM that a label's name stands for, if it is a usual spelling."""
     words = " ".join(_FILLER.sub(" ", plain_key(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).split())
+    for pattern, usual in _SYNONYMS.items():
+        words = re.sub(pattern, usual, words).strip()
     spellings = {each.name: each.spellings for each in STRUCTURES.values()} | _OTHER_SPELLINGS
     if re.fullmatch(_PAPILLARY, words):
         return CAVITY.name

@@ -1,5 +1,6 @@
 """The one entry point for every label format."""
 
+import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -60,6 +61,11 @@ def _files_in(folder: Path) -> list[Path]:
     """The contour files in a folder, or its mask."""
     files = [path for path in walk_files(folder) if path.is_file() and not is_clutter(path.name)]
     contours, masks = [path for path in files if _kind(path)], list(filter(volume_stem, files))
+    for path in set(files) - {*contours, *masks}:
+        if re.search(r"\d.*contour.*\.txt$", path.name, re.IGNORECASE):
+            raise UserError(f"{path}: not named as in IM-0001-0047-icontour-manual.txt. Rename or remove it.")
+        if re.search("seg|rtss|struct", path.name, re.IGNORECASE) and not path.stat().st_size:
+            raise UserError(f"{path}: the file is empty. Export it again, or remove it.")
     if contours and masks:  # either may be a correction of the other
         raise UserError(
             f"{folder}: holds both {contours[0].name} and {masks[0].name}. Move away the one that is not the "

@@ -134,7 +134,12 @@ def _frames(regions: list[Region]) -> list[int | None]:
     for region, frame in zip(regions, chosen, strict=True):
         in_file[region.file] |= {frame} - {None}
     for region in regions:
-        if region.stray or not (region.frames or len(in_file[region.file]) == 1):
+        if not (region.stray or region.frames or len(in_file[region.file]) == 1):
+            raise UserError(
+                f"{region.file}: does not say on which frame '{region.segment.name}' is drawn. Give this "
+                "file a row of its own in cases.csv, with its phase and frame."
+            )
+        if region.stray:
             raise UserError(
                 f"{region.file}: '{region.segment.name}' is drawn on an image that is not in the cine, such "
                 "as a slice that was taken again. Export the images that were contoured, and no others."

@@ -64,6 +64,13 @@ def _about_the_centre(steps, shape=None):
     return change
 
 
+def _given(**values):
+    def change(slices, index):
+        changed(slices[index], **values)
+
+    return change
+
+
 def own_series(slices, index):
     slices[index] = as_series(slices[index], 20 + index)
 
@@ -132,6 +139,7 @@ ALTERATIONS = {
     "a quarter turn": _about_the_centre(np.array([[0, 1], [-1, 0]]), lambda shape: shape[::-1]),
     "a slight turn": _about_the_centre(np.array([[0.96, 0.28], [-0.28, 0.96]])),
     "a mirror image": _about_the_centre(np.diag([1, -1])),
+    "no inversion, as -1": _given(InversionTime=-1),
     "a faster heart": faster_heart,
     "prospective gating": stopped_early,
 }
@@ -147,6 +155,7 @@ ADDITIONS = {
     "Philips' imaginary": _beside(ImageType=["ORIGINAL", "PRIMARY", "I_FFE", "I", "FFE"]),
     "GE's imaginary": ge_imaginary,
     "a derived twin": _beside(ImageType=["DERIVED", "SECONDARY", "M"]),
+    "a workstation's twin": _beside(ImageType=["ORIGINAL", "SECONDARY", "M"]),
     "an uncorrected twin": _beside(ImageType=["ORIGINAL", "PRIMARY", "M", "ND"]),
     "a T1 map": _beside(ScanningSequence=["GR", "IR"], InversionTime=lambda file: file.TriggerTime + 100),
     "perfusion": _beside(TriggerTime=lambda file: 300 + round(file.TriggerTime / 80)),

@@ -122,7 +122,7 @@ def test_a_gap_keeps_every_slice_in_its_place_for_itk(tmp_path):
     slices = cine_files(beating_cone(slices=6))
     ALTERATIONS["a moved field of view"](slices, 5)
     image = read(slices[:2] + slices[3:], tmp_path / "export")
-    assert "slice 3 of 6" in flags(image)["slice_gap"] and image.sources[2] == [None] * FRAMES
+    assert "1 of 6 slices" in flags(image)["slice_gap"] and image.sources[2] == [None] * FRAMES
     image.grid.save_mask(image.volume.voxels > 400, tmp_path / "mask.nii.gz")
     image.grid.save_image(image.volume.voxels, tmp_path / "image.nii.gz")
     mask, grey = (sitk.ReadImage(tmp_path / name)[:, :, :, 0] for name in ("mask.nii.gz", "image.nii.gz"))
@@ -155,8 +155,14 @@ def moved(files, index):
 @pytest.mark.parametrize(
     ("change", "flag", "cause"),
     [
-        (lambda slices: [tilted(slices[0]), *slices[1:]], "left_out", "series 9"),
+        (lambda slices: [tilted(slices[0]), *slices[1:]], "left_out", "tilted by 8"),
         (lambda slices: [as_series(slices[0], 9, SequenceName="fl2d"), *slices[1:]], "left_out", "series 9"),
+        (
+            lambda slices: [as_series(slices[0], 9, SeriesDescription="sax pc"), *slices[1:]],
+            "left_out",
+            "described",
+        ),
+        (lambda slices: [as_series(slices[0], 9, PatientName="B"), *slices[1:]], "left_out", "name"),
         (lambda slices: [slices[0][:1], *slices[1:]], "left_out", "series 5"),
         (lambda slices: [*slices, moved(slices[0], 15)], "left_out", "series 9"),
         (lambda slices: [*slices[:3], moved(slices[3], 3.3)], "uneven_slices", "3.0 mm"),
@@ -172,6 +178,8 @@ def moved(files, index):
             "8 frames, of the 12",
         ),
         (lambda slices: [files[:7] for files in slices], "incomplete_beat", "7 frames, of the 12"),
+        (lambda slices: [files[:11] for files in slices], "missing_frames", "most slices lack 1"),
+        (lambda slices: [files[:9] for files in slices], "incomplete_beat", "9 frames, of the 12"),
         (lambda slices: [files[3:] for files in slices], "incomplete_beat", "9 frames, of the 12"),
         (
             lambda slices: [changed(files[:7], NominalInterval=None) for files in slices],
@@ -199,6 +207,27 @@ def test_a_deeper_stack_that_faces_another_way_is_not_the_short_axis(tmp_path):
     assert (image.series(), image.notes) == ("5", ())
 
 
+def test_empty_files_with_a_cds_names_and_packed_ones_are_named(tmp_path):
+    for name in ("KJZXWEPD", "a.dcm.gz", "LOCKFILE", "notes.txt"):
+        (tmp_path / name).touch()
+    assert flags(read(cine_files(), tmp_path))["damaged_files"].startswith("KJZXWEPD, a.dcm.gz (")
+
+
+def test_a_twin_fills_what_the_original_lacks_and_a_copy_is_no_other_study(tmp_path):
+    slices = cine_files()
+    twin = [as_series(files, 6, ImageType=["DERIVED", "PRIMARY"]) for files in slices]
+    copy = [as_series(files, 7, StudyInstanceUID="1.2") for files in slices[1:]]
+    image = read([*slices[1:], *twin, *copy], tmp_path)
+    assert np.array_equal(image.volume.voxels, CINE.voxels) and not image.notes
+
+
+def test_a_retake_that_lies_a_little_off_is_still_the_one_measured(tmp_path):
+    slices = [changed(files, SliceThickness=5) for files in cine_files()]
+    again = moved(slices[3], 3.25)
+    image = read([*slices[:3], spoilt(slices[3]), again], tmp_path)
+    assert np.array_equal(image.volume.voxels, CINE.voxels) and "series 5" in flags(image)["left_out"]
+
+
 def test_instance_numbers_order_frames_that_have_no_times(tmp_path):
     image = read([changed(files, TriggerTime=None) for files in cine_files()], tmp_path)
     assert np.array_equal(image.volume.voxels, CINE.voxels) and not image.notes
@@ -218,6 +247,7 @@ def test_a_damaged_end_slice_is_named(tmp_path, kept):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
+        (lambda slices: [changed(each, PatientID=f"{n}") for n, each in enumerate(slices)], "anonymiser"),
         (lambda slices: slices[:2], "Series 5: too few parallel slices"),
         (lambda slices: [ADDITIONS["perfusion"](slices, 0)], "Series 50: one image a heartbeat"),
         (lambda slices: [ADDITIONS["a T1 map"](slices, 0)], "Series 50: inversion recovery"),
@@ -226,7 +256,10 @@ def test_a_damaged_end_slice_is_named(tmp_path, kept):
             "more than one patient",
         ),
         (
-            lambda slices: [*slices, *(as_series(files, 6, StudyInstanceUID="1.2") for files in slices)],
+            lambda slices: [
+                *slices,
+                *(spoilt(as_series(files, 6, StudyInstanceUID="1.2")) for files in slices),
+            ],
             "more than one patient or study",
         ),
     ],

@@ -7,7 +7,7 @@ import SimpleITK as sitk
 from scipy.spatial.transform import Rotation
 
 from fedlv.data.images import read_image
-from fedlv.data.images.mixed_axes import check_axes, order_notes
+from fedlv.data.images.mixed_axes import check_axes, check_taper, order_notes
 from fedlv.data.images.volume import Volume
 from fedlv.data.phantoms import Scanner, beating_heart
 from fedlv.errors import UserError
@@ -30,6 +30,7 @@ def blanked(voxels):
         lambda voxels: voxels,
         lambda voxels: voxels[:1],
         lambda voxels: voxels[[0, 7]],
+        lambda voxels: voxels[[7, 7, 0, 0], :6],
         lambda voxels: voxels[::2, ::-1],
         lambda voxels: np.roll(voxels, 4, axis=0),
         lambda voxels: voxels[:1].repeat(12, axis=0),
@@ -51,6 +52,7 @@ def test_a_sound_scan_passes(cine, change):
         (lambda voxels: voxels.swapaxes(0, 1).reshape(voxels.shape), "scrambled"),
         (lambda voxels: voxels.reshape(10, 17, *voxels.shape[2:]).swapaxes(0, 1), "scrambled"),
         (lambda voxels: np.concatenate(voxels)[None], "frames are stacked as slices"),
+        (lambda voxels: np.concatenate(voxels[[0, 1], :7])[None], "phases are stacked"),
         (lambda voxels: voxels[:, 3:4], "only one slice"),
     ],
 )
@@ -64,6 +66,13 @@ def test_shuffled_frames_are_noticed(cine, slices):
     voxels = cine.voxels.copy()
     voxels[:, slices] = np.random.default_rng(0).permutation(voxels[:, slices])
     assert [note.flag for note in order_notes(Volume(voxels, cine.spacing))] == ["frames_out_of_order"]
+
+
+def test_part_of_a_beat_on_the_slice_axis_is_told_from_a_stack_by_its_cavity():
+    volume, mask = beating_heart(Scanner(spacing=(10, 3, 3)), [99, 2], np.arange(8) / 20)
+    check_taper(volume, mask[0] == 1)
+    with pytest.raises(UserError, match="time lies on the slice axis"):
+        check_taper(Volume(volume.voxels[None, :, 1], volume.spacing), mask[:, 1] == 1)
 
 
 def test_an_affine_with_a_zero_column_asks_for_the_dicom(tmp_path):

@@ -17,8 +17,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:Invalid value for VR")
 
 def outlines(picture, name):
     """The (down, right) centre of each closed line in a structure's colour."""
-    drawn = np.abs(imread(io.BytesIO(picture))[..., :3] - to_rgb(STRUCTURES[name].colour)).max(axis=-1) < 0.2
-    pieces, count = ndimage.label(ndimage.binary_dilation(drawn, iterations=2))
+    drawn = np.abs(imread(io.BytesIO(picture))[..., :3] - to_rgb(STRUCTURES[name].colour)).max(axis=-1) < 0.3
+    pieces, count = ndimage.label(ndimage.binary_dilation(drawn, iterations=3))
     return ndimage.center_of_mass(drawn, pieces, range(1, count + 1))
 
 

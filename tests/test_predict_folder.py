@@ -42,7 +42,7 @@ def out(measured, tmp_path):
 
 
 def contents(folder, pattern="*"):
-    return {path.name: path.read_bytes() for path in folder.glob(pattern)}
+    return {path.name: path.read_bytes() for path in folder.glob(pattern) if path.is_file()}
 
 
 def test_a_row_says_where_it_came_from(model, scan, out):
@@ -102,6 +102,7 @@ def test_an_interrupted_run_is_completed_under_the_same_name(model, scan, tmp_pa
         "heart_seg.nii.gz",
         "heart_overlay.png",
         "measurements.csv",
+        "review.html",
     }
     assert len(load_csv(tmp_path / "out/measurements.csv")) == 1
 
@@ -126,6 +127,14 @@ def test_a_table_that_was_edited_and_saved_from_excel_keeps_every_cell(
     assert (title, names, any(empty)) == (["Cohort A"], [*header[:10], "Notes", *header[10:], ""], False)
     assert (first, mean[:2]) == ([*row[:10], note, *row[10:], "no heading"], own)
     assert added[:2] == ["twin.nii.gz", row[1]]
+
+
+def test_a_row_whose_name_was_saved_in_another_encoding_is_still_found(model, scan, tmp_path):
+    scans, table = [shutil.copy(scan, tmp_path / "Müller.nii.gz")], tmp_path / "out/measurements.csv"
+    predict(model, scans, table.parent)
+    table.write_bytes(saved := table.read_bytes().decode().encode("cp1252"))
+    predict(model, scans, table.parent)
+    assert table.read_bytes() == saved
 
 
 @pytest.mark.parametrize("spoil", [lambda text: text.encode("utf-16"), lambda text: f'{text}"open'.encode()])

@@ -195,7 +195,8 @@ def status(
 def predict(
     model: Package,
     scans: Annotated[
-        list[Path], typer.Argument(metavar="SCAN...", help="NIfTI files and cine DICOM folders.")
+        list[Path],
+        typer.Argument(metavar="SCAN...", help="Image files, DICOM exports, or folders or tables of many."),
     ],
     out: Out,
     device: Device = "auto",
@@ -204,6 +205,17 @@ def predict(
     from fedlv.cli.predicting import predict_scans
 
     predict_scans(model, scans, out, device)
+
+
+@app.command()
+def measure(
+    out: Annotated[Path, typer.Argument(metavar="OUT", help="A folder that 'predict' wrote.")],
+    review: Annotated[Path | None, typer.Option(help="The decisions that review.html saved.")] = None,
+) -> None:
+    """Measure corrected masks again, and make a site of the accepted studies."""
+    from fedlv.cli.predicting import measure_again
+
+    measure_again(out, review)
 
 
 @app.command()

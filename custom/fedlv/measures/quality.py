@@ -83,9 +83,12 @@ def curve_flags(curve: np.ndarray) -> list[Flag]:
 def beat_notes(curve: np.ndarray) -> list[Note]:
     """A whole beat ends where it began, so its last volume leads to its first with no great jump."""
     sound = curve[~failed_frames(curve)]
-    if len(sound) < _MIN_FRAMES_FOR_A_BEAT:
+    if len(sound) < 3:
         return []
-    if abs(sound[-1] - sound[0]) > max(_OPEN_BEAT * np.ptp(sound), 2 * np.abs(np.diff(sound)).max()):
+    steps = np.diff(sound)
+    is_one_way = ((steps > 0).all() or (steps < 0).all()) and np.ptp(sound) > 0.05 * sound.max()
+    is_open = abs(sound[-1] - sound[0]) > max(_OPEN_BEAT * np.ptp(sound), 2 * np.abs(steps).max())
+    if is_one_way or (is_open and len(sound) >= _MIN_FRAMES_FOR_A_BEAT):
         cause = f"the cavity begins at {sound[0]:.0f} ml and ends at {sound[-1]:.0f} ml"
         return [Note(Concern.INCOMPLETE_BEAT, cause)]
     return []

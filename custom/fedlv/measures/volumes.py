@@ -5,17 +5,28 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedlv.data.images.volume import Spacing
+from fedlv.data.images.volume import SHORT_AXIS_COSINE, TOWARDS_APEX, Spacing
 
 MYOCARDIUM_G_PER_ML = 1.05
 # A heart cannot lose and regain this share of its volume within a frame or two.
 _FAILED_BELOW, _FAILED_ABOVE = 0.7, 1.35
 _MIN_FRAMES_FOR_NEIGHBOURS = 10
+_CLEAR_TAPER = 0.05  # how far the cavity's centre of mass lies from its middle, as a share of its length
 
 
 def volume_ml(region: np.ndarray, spacing: Spacing) -> np.ndarray:
     """The volume of a boolean (..., slices, rows, columns) mask."""
     return np.count_nonzero(region, axis=(-3, -2, -1)) * math.prod(spacing) / 1000
+
+
+def base_comes_first(cavity: np.ndarray, affine: np.ndarray) -> bool:
+    """A cavity tapers towards the apex. Where it hardly does, the slices' direction decides."""
+    areas = np.trim_zeros(np.count_nonzero(cavity, axis=(1, 2)))
+    taper = 0.5 - np.average((np.arange(len(areas)) + 0.5) / len(areas), weights=areas) if areas.size else 0
+    towards_apex = affine[:3, 0] @ TOWARDS_APEX / np.linalg.norm(affine[:3, 0])
+    if abs(taper) < _CLEAR_TAPER and abs(towards_apex) > SHORT_AXIS_COSINE:
+        return bool(towards_apex > 0)
+    return bool(taper >= 0)
 
 
 def ejection_fraction(edv: float, esv: float) -> float:

@@ -1,6 +1,6 @@
-"""Many scans into one folder. A bad scan stops no other, and nothing in the folder is ever replaced."""
+"""Many studies into one folder. A bad one stops no other, and no result is ever replaced."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,10 +10,15 @@ from fedlv.data.images import read_image
 from fedlv.errors import UserError
 from fedlv.files import claim_folder, exclusive
 from fedlv.measures.quality import Flag
+from fedlv.prediction.cohort import find_studies
+from fedlv.prediction.dicom_cohort import DicomIndex
 from fedlv.prediction.measurement import LEADING_COLUMNS, Measurement
-from fedlv.prediction.outputs import MASK_SUFFIX, scan_stem, writers
-from fedlv.prediction.predictor import Prediction, Predictor, scan_name
-from fedlv.prediction.results import Origin, Result, ResultsFolder, short_checksum
+from fedlv.prediction.outputs import writers
+from fedlv.prediction.predictor import Prediction, Predictor
+from fedlv.prediction.records import MASK, Origin, Result, frame_checksums, short_checksum
+from fedlv.prediction.results import ResultsFolder
+from fedlv.prediction.review import write_review
+from fedlv.prediction.studies import Study
 
 
 def predict(
@@ -23,10 +28,11 @@ def predict(
     *,
     device: str = "auto",
     on_scan: Callable[[Measurement], None] = lambda measurement: None,
+    on_progress: Callable[[str], None] = lambda line: None,
 ) -> list[Measurement]:
-    """Write each scan's files and its row of measurements.csv, and return the scans' measurements.
+    """Write each study's files, its row of measurements.csv and review.html, and return the measurements.
 
-    A scan that this model has already measured in `out` is not segmented again.
+    `scans` are files, folders and tables. A study that this model has measured in `out` is skipped.
     """
     out, paths = Path(out), [Path(scan) for scan in scans]
     predictor = model if isinstance(model, Predictor) else Predictor(model, device=device)
@@ -34,65 +40,119 @@ def predict(
     measurements = []
     with exclusive(out):
         folder = ResultsFolder(out)
-        for path in paths:
-            measurements.append(_predict_one(predictor, path, folder))
-            on_scan(measurements[-1])
+        studies = list(_studies(paths, DicomIndex(out / ".dicom.json"), on_progress))
+        for number, (study, error) in enumerate(studies, 1):
+            measurement, is_new = _predict_one(predictor, study, error, folder)
+            measurements.append(measurement)
+            on_progress(
+                f"[{number}/{len(studies)}] {measurement.summary()}{'' if is_new else ' (done earlier)'}"
+            )
+            on_scan(measurement)
+        write_review(folder)
     return measurements
 
 
-def _predict_one(predictor: Predictor, scan: Path, folder: ResultsFolder) -> Measurement:
-    source = scan.absolute().parent.resolve() / scan_name(scan)
-    origin = Origin(str(source), "", str(predictor.path), short_checksum(predictor.checksum))
+def _studies(
+    paths: list[Path], dicom: DicomIndex, on_note: Callable[[str], None]
+) -> Iterator[tuple[Study, UserError | None]]:
+    """A folder or table that cannot be listed is one study, which fails."""
+    for path in paths:
+        try:
+            yield from [(study, None) for study in find_studies(path, dicom, on_note)]
+        except UserError as error:
+            yield Study.of(path), error
+
+
+def _predict_one(
+    predictor: Predictor, study: Study, unlisted: UserError | None, folder: ResultsFolder
+) -> tuple[Measurement, bool]:
+    origin = Origin(study.input_path, "", str(predictor.path), short_checksum(predictor.checksum))
     try:
-        result = _complete_result(predictor, scan, origin, folder)
-    except Exception as error:  # whatever is wrong with one scan, the others still get their numbers
+        if unlisted:
+            raise unlisted
+        result, is_new = _complete_result(predictor, study, origin, folder)
+    except Exception as error:  # whatever is wrong with one study, the others still get their numbers
         reason = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
-        flag = f"{Flag.UNREADABLE}: {reason.removeprefix(f'{scan}: ')}"
-        failure = Measurement(scan_name(scan), flags=(flag,))
-        folder.record_failure(origin, failure)
-        return failure
+        failure = Measurement(
+            study.name, flags=(f"{Flag.UNREADABLE}: {reason.removeprefix(f'{study.path}: ')}",)
+        )
+        folder.record_failure(origin, failure, is_gone=not Path(study.path).exists())
+        return failure, True
     folder.record(result)
-    return result.measurement
+    return result.measurement, is_new
 
 
-def _complete_result(predictor: Predictor, scan: Path, origin: Origin, folder: ResultsFolder) -> Result:
-    """Find or make the scan's result, and write those of its files that are not there."""
-    image = read_image(scan)
-    origin = replace(origin, input_checksum=short_checksum(image.checksum()))
+def _complete_result(
+    predictor: Predictor, study: Study, origin: Origin, folder: ResultsFolder
+) -> tuple[Result, bool]:
+    """Find or make the study's result and any missing file of it. Also says whether the model ran."""
+    stamp = study.stamp()
     earlier = [
         each
-        for each in folder.results
+        for each in folder.results.values()
         if (each.origin.input_path, each.origin.model_checksum) == (origin.input_path, origin.model_checksum)
-        and each.origin.input_checksum in ("", origin.input_checksum)
+        and (each.study.height_m, each.study.weight_kg) == (study.height_m, study.weight_kg)
+        # The model's mask must never take the place of a corrected one that was accepted.
+        and (not each.measurement.edited or (folder.path / each.files[0]).exists())
     ]
-    done = next((each for each in earlier if each.method == predictor.method), None)
-    if done and all((folder.path / name).exists() for name in done.files):
-        return done
-    prediction = predictor.segment(image, scan)
-    files, plain = writers(prediction), scan_stem(scan_name(scan))
-    same = done or next((each for each in earlier if _is_same(each, prediction, folder.path)), None)
-    stem = same.stem if same else folder.free_stem(plain, lambda stem: (stem + ending for ending in files))
-    measurement = prediction.measurement
-    if stem != plain:
-        measurement = replace(measurement, flags=(*measurement.flags, f"{Flag.SAVED_AS}: {stem}"))
-    result = Result(
-        origin,
-        done.measurement if done else measurement,
-        stem,
-        [stem + end for end in files],
-        predictor.method,
+    whole = [each for each in earlier if each.method == predictor.method and _is_whole(each, folder.path)]
+    if unchanged := next((each for each in whole if stamp and each.input_stamp == stamp), None):
+        return unchanged, False
+    image = study.read()
+    origin = replace(origin, input_checksum=short_checksum(image.checksum()))
+    if touched := next((each for each in whole if each.origin.input_checksum == origin.input_checksum), None):
+        folder.register(replace(touched, study=study, input_stamp=stamp))
+        return touched, False
+    prediction = predictor.segment(image, study)
+    files = writers(prediction, with_image=bool(image.sources) or study.kind == "pair")
+    same = (
+        each.stem
+        for each in earlier
+        if each.origin.input_checksum in ("", origin.input_checksum)
+        and (each.method == predictor.method or _is_same(each, prediction, folder.path))
     )
-    folder.register(result)
-    for ending, write in files.items():
-        if not (folder.path / (stem + ending)).exists():
-            write(folder.path / (stem + ending))
-    return result
+    stem = next(same, None) or folder.free_stem(
+        study.stem, lambda stem: (name.format(stem) for name in files)
+    )
+    result = _result_of(prediction, study, origin, stem, [name.format(stem) for name in files])
+    # Registered before its files are written, so that a rerun completes it after a kill.
+    folder.register(result := replace(result, method=predictor.method, input_stamp=stamp))
+    for name, write in files.items():
+        if not (folder.path / name.format(stem)).exists():
+            write(folder.path / name.format(stem))
+    return result, True
+
+
+def _result_of(prediction: Prediction, study: Study, origin: Origin, stem: str, files: list[str]) -> Result:
+    measurement, image, frames = prediction.measurement, prediction.image, frame_checksums(prediction.mask)
+    if stem != study.stem:
+        measurement = replace(measurement, flags=(*measurement.flags, f"{Flag.SAVED_AS}: {stem}"))
+    return Result(
+        study,
+        origin,
+        measurement,
+        stem,
+        files,
+        acquisition=prediction.acquisition,
+        structures=[structure.name for structure in prediction.structures],
+        notes=[[note.flag, note.cause] for note in image.notes],
+        affine=image.affine.tolist(),
+        shape=list(prediction.mask.shape),
+        base_first=prediction.base_first,
+        predicted_frames=frames,
+        measured_frames=frames,
+    )
+
+
+def _is_whole(result: Result, folder: Path) -> bool:
+    """What is missing of a corrected result is for `measure` to write."""
+    return result.measurement.edited or all((folder / name).exists() for name in result.files)
 
 
 def _is_same(earlier: Result, prediction: Prediction, folder: Path) -> bool:
     """Whether another version of fedlv left just what this one would write, so that one row serves both."""
     try:
-        stored = read_image(folder / (earlier.stem + MASK_SUFFIX))
+        stored = read_image(folder / MASK.format(earlier.stem))
     except UserError:
         return False
     before, now = earlier.measurement, prediction.measurement

@@ -1,7 +1,7 @@
 """One row of measurements.csv, computed from a segmentation."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,24 @@ import numpy as np
 from fedlv.anatomy import CAVITY, MYOCARDIUM, STRUCTURES, Structure, structures_named
 from fedlv.data.images import Image
 from fedlv.learning.inference import Segmentation
-from fedlv.measures.quality import SURE, Flag, beat_notes, curve_flags, stack_flags, value_flags
+from fedlv.measures.quality import (
+    SURE,
+    Flag,
+    beat_notes,
+    contrast_flags,
+    curve_flags,
+    stack_flags,
+    value_flags,
+)
+from fedlv.measures.thickness import SEGMENTS, wall_thickness
 from fedlv.measures.volumes import MYOCARDIUM_G_PER_ML, Cycle, ejection_fraction, find_cycle, volume_ml
+from fedlv.prediction.acquisition import FUNCTION_COLUMNS, Acquisition
 
 LEADING_COLUMNS = (
     *("scan", "lv_ml", "edv_ml", "esv_ml", "sv_ml", "ef_percent", "mass_g", "ed_frame", "es_frame", "flags"),
 )
+EDITED = "edited"
+_WALL_COLUMNS = [f"wall_{number}_{name.replace(' ', '_')}_mm" for number, name in enumerate(SEGMENTS, 1)]
 _QUANTITIES = {"chamber": ("ml", "edv_ml", "esv_ml", "ef_percent"), "wall": ("mass_g",), "none": ("ml",)}
 _SUMMARY = {
     "lv_ml": "cavity {:.1f} ml",
@@ -30,7 +42,7 @@ _SUMMARY = {
 class Measurement:
     """`lv_ml` is for a 3D scan, and the cine fields for a 4D one. What was not measured is None.
 
-    `others` has what was measured of further structures, by column: `others.get("rv_ef_percent")`.
+    `others` has every further number that could be known, by column: `others.get("rv_ef_percent")`.
     `series` names the DICOM series that were measured.
     """
 
@@ -46,6 +58,8 @@ class Measurement:
     flags: tuple[str, ...] = ()
     others: Mapping[str, float] = field(default_factory=dict, hash=False)
     series: str = ""
+    patient_id: str = ""
+    study_date: str = ""
 
     @classmethod
     def of(cls, stored: Mapping[str, Any]) -> "Measurement":
@@ -63,10 +77,20 @@ class Measurement:
         frames = {"ED": self.ed_frame, "ES": self.es_frame}
         return {phase: frame for phase, frame in frames.items() if frame is not None}
 
+    @property
+    def edited(self) -> bool:
+        """Whether it is that of a mask which someone corrected."""
+        return EDITED in self.flags
+
+    @property
+    def wall_mm(self) -> list[float | None]:
+        """The end-diastolic wall thickness of the 16 AHA segments."""
+        return [self.others.get(column) for column in _WALL_COLUMNS]
+
     def row(self) -> dict[str, Any]:
         """Its cells by column."""
-        cells = asdict(self) | {"flags": "; ".join(self.flags)}
-        return cells.pop("others") | cells
+        cells = {name: value for name, value in vars(self).items() if name != "others"}
+        return {**self.others, **cells, "flags": "; ".join(self.flags)}
 
     def summary(self) -> str:
         """One line for a terminal or a picture's title."""
@@ -85,13 +109,19 @@ class Measurement:
 def further_columns() -> list[str]:
     """A measurement's columns after the leading ones, whichever structures the model knows."""
     structures = _further(structures_named(STRUCTURES))
-    return [*(column for structure in structures for column in _columns(structure).values()), "series"]
+    volumes = [column for structure in structures for column in _columns(structure).values()]
+    return ["confidence", "patient_id", "study_date", *volumes, *FUNCTION_COLUMNS, *_WALL_COLUMNS, "series"]
 
 
 def measure(
-    name: str, segmentation: Segmentation, image: Image, structures: Sequence[Structure]
+    name: str,
+    segmentation: Segmentation,
+    image: Image,
+    structures: Sequence[Structure],
+    acquisition: Acquisition,
+    cycle: Cycle | None = None,
 ) -> tuple[Measurement, np.ndarray]:
-    """The measurement of these structures, and the cavity's volume in each frame."""
+    """The measurement of these structures, and the cavity's volume in each frame. `cycle` fixes ED and ES."""
     mask, spacing = segmentation.mask, image.volume.spacing
     curves = {
         each: np.array([volume_ml(frame == each.value, spacing) for frame in mask]) for each in structures
@@ -100,11 +130,14 @@ def measure(
     if not any(note.spoils_the_beat for note in notes):
         notes += beat_notes(curve)
     flags = [str(note) for note in notes]
-    cycle = find_cycle(curve)
+    cycle = cycle if cycle and curve[[cycle.ed_frame, cycle.es_frame]].all() else find_cycle(curve)
+    blank = Measurement(
+        name, series=image.series(), patient_id=acquisition.patient_id, study_date=acquisition.study_date
+    )
     no_heart = not curve.any() or (len(curve) > 1 and not cycle)
-    if no_heart or any(note.spoils_the_beat for note in notes):
-        flags += [Flag.NO_HEART] if no_heart else []
-        return Measurement(name, flags=tuple(flags), series=image.series()), curve
+    refusals = [Flag.NO_HEART] if no_heart else contrast_flags(image.volume.voxels, mask)
+    if refusals or any(note.spoils_the_beat for note in notes):
+        return replace(blank, flags=(*flags, *refusals)), curve
     found = {each: _quantities(each, curves[each], cycle) for each in structures}
     values: dict[str, Any] = {"lv_ml" if key == "ml" else key: value for key, value in found[CAVITY].items()}
     values |= found.get(MYOCARDIUM, {})
@@ -114,7 +147,8 @@ def measure(
         _columns(each)[key]: value for each in _further(structures) for key, value in found[each].items()
     }
     has_gap = any(note.flag == Flag.SLICE_GAP for note in image.notes)
-    coverage = stack_flags(mask[cycle.ed_frame if cycle else 0] == CAVITY.value, spacing)
+    at_ed = mask[cycle.ed_frame if cycle else 0]
+    coverage = stack_flags(at_ed, spacing, mask[cycle.es_frame] if cycle else None)
     flags += [
         *([Flag.UNCERTAIN] if segmentation.confidence < SURE else []),
         *(flag for flag in coverage if not (has_gap and flag == Flag.SLICE_GAP)),
@@ -123,7 +157,10 @@ def measure(
         *value_flags(values, others),
         *(f"{Flag.NOT_FOUND}: {each.title}" for each in structures if not found[each]),
     ]
-    return Measurement(name, **values, flags=tuple(flags), others=others, series=image.series()), curve
+    thickness = zip(_WALL_COLUMNS, wall_thickness(at_ed, image.affine), strict=True)
+    others |= acquisition.function(values | others, curve) | {"confidence": round(segmentation.confidence, 2)}
+    others |= {column: round(float(mm), 1) for column, mm in thickness if mm is not None}
+    return replace(blank, **values, flags=tuple(flags), others=others), curve
 
 
 def _further(structures: Sequence[Structure]) -> list[Structure]:

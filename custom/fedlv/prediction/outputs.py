@@ -4,45 +4,55 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from fedlv.data.images.itk import ITK_SUFFIX
-from fedlv.data.images.nifti import nifti_stem
 from fedlv.files import write_bytes
 from fedlv.prediction.dicom_seg import seg_series, write_seg
 from fedlv.prediction.predictor import Prediction
+from fedlv.prediction.records import MASK
+from fedlv.report.beat import beat_script
 from fedlv.report.overlays import around_mask, overlay_sheet
 
-MASK_SUFFIX = "_seg.nii.gz"
+IMAGE, OVERLAY, BEAT = "{}_image.nii.gz", "{}_overlay.png", "review/{}.js"
 
 
-def scan_stem(name: str) -> str:
-    """A scan's name without the ending of its format."""
-    return ITK_SUFFIX.sub("", nifti_stem(Path(name)))
-
-
-def writers(prediction: Prediction) -> dict[str, Callable[[Path], None]]:
-    """For each file, the ending of its name and the function that writes it. The mask comes first."""
+def writers(prediction: Prediction, *, with_image: bool) -> dict[str, Callable[[Path], None]]:
+    """For each file, its name with {} for the stem, and the function that writes it. The mask comes first."""
     image = prediction.image
     files: dict[str, Callable[[Path], None]] = {
-        MASK_SUFFIX: prediction.save_mask,
-        "_overlay.png": partial(_write_overlay, prediction),
+        MASK: prediction.save_mask,
+        OVERLAY: partial(_write_overlay, prediction),
+        BEAT: partial(_write_beat, prediction),
     }
-    if image.sources:
-        files["_image.nii.gz"] = partial(image.grid.save_image, image.volume.voxels)
-        for phase, frame in prediction.measurement.phases.items():
-            for name, sources in seg_series(image, frame).items():
-                files[f"_{phase}{name}_seg.dcm"] = partial(
-                    write_seg, image, sources, prediction.mask[frame], prediction.structures, phase
-                )
+    if with_image:
+        files[IMAGE] = partial(image.grid.save_image, image.volume.voxels)
+    for phase, frame in prediction.measurement.phases.items():
+        for name, sources in seg_series(image, frame).items():
+            files[f"{{}}_{phase}{name}_seg.dcm"] = partial(
+                write_seg, image, sources, prediction.mask[frame], prediction.structures, phase
+            )
     return files
 
 
 def _write_overlay(prediction: Prediction, path: Path) -> None:
-    image, mask, phases = prediction.image, prediction.mask, prediction.measurement.phases
+    image, phases, order = prediction.image, prediction.measurement.phases, prediction.base_to_apex
+    voxels, mask = image.volume.voxels[:, order], prediction.mask[:, order]
     fullest = int(prediction.curve.argmax())
     shown = phases or {f"frame {fullest}" if len(mask) > 1 else "": fullest}
     strips = {
-        name: around_mask(image.volume.voxels[frame], mask[frame], mask, image.volume.spacing, image.affine)
+        name: around_mask(voxels[frame], mask[frame], mask, image.volume.spacing, image.affine)
         for name, frame in shown.items()
     }
     curve = prediction.curve if len(mask) > 1 else None
-    write_bytes(path, overlay_sheet(prediction.measurement.summary(), strips, curve=curve, marks=phases))
+    title, times = prediction.measurement.summary(), prediction.acquisition.times_ms
+    write_bytes(path, overlay_sheet(title, strips, curve=curve, marks=phases, times_ms=times))
+
+
+def _write_beat(prediction: Prediction, path: Path) -> None:
+    script = beat_script(
+        prediction.image,
+        prediction.mask,
+        prediction.structures,
+        order=prediction.base_to_apex,
+        times_ms=prediction.acquisition.times_ms,
+        thickness=prediction.measurement.wall_mm,
+    )
+    write_bytes(path, script)

@@ -1,29 +1,31 @@
 """One model, applied to one scan at a time."""
 
 import hashlib
-import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from fedlv import __version__
-from fedlv.anatomy import Structure
+from fedlv.anatomy import CAVITY, Structure
 from fedlv.data.images import Image, read_image
-from fedlv.data.images.mixed_axes import check_axes, order_notes
+from fedlv.data.images.mixed_axes import check_axes, check_taper, order_notes
 from fedlv.data.images.volume import Volume
 from fedlv.errors import UserError
 from fedlv.learning.device import choose_device
 from fedlv.learning.inference import Segmenter
 from fedlv.learning.package import Model
+from fedlv.measures.volumes import base_comes_first
+from fedlv.prediction.acquisition import Acquisition
 from fedlv.prediction.measurement import Measurement, measure
+from fedlv.prediction.studies import Study
 
 
 @dataclass(frozen=True)
 class Prediction:
     """`mask` and `volume.voxels` are (frames, slices, rows, columns); `curve` is ml of cavity by frame.
 
-    `structures` are those that the model can segment.
+    `structures` are those that the model can segment. `base_first` says which end slice 0 is.
     """
 
     measurement: Measurement
@@ -31,6 +33,13 @@ class Prediction:
     curve: np.ndarray
     image: Image
     structures: tuple[Structure, ...]
+    acquisition: Acquisition
+    base_first: bool
+
+    @property
+    def base_to_apex(self) -> slice:
+        """The index that puts the slices in the order in which they are shown and numbered."""
+        return slice(None, None, 1 if self.base_first else -1)
 
     @property
     def volume(self) -> Volume:
@@ -58,22 +67,24 @@ class Predictor:
 
     def __call__(self, scan: str | Path) -> Prediction:
         """Segment and measure an image file or a DICOM export. Raises `UserError` if it is unreadable."""
-        return self.segment(read_image(Path(scan)), Path(scan))
+        return self.segment(read_image(Path(scan)), Study.of(Path(scan)))
 
-    def segment(self, image: Image, scan: Path) -> Prediction:
-        """Segment and measure the image that was read from `scan`."""
+    def segment(self, image: Image, study: Study) -> Prediction:
+        """Segment and measure the study's image."""
+        try:
+            return self._segment(image, study)
+        except UserError as error:
+            raise UserError(f"{study.path}: {error}") from None
+
+    def _segment(self, image: Image, study: Study) -> Prediction:
         if not image.sources:
-            try:
-                check_axes(image.volume)
-            except UserError as error:
-                raise UserError(f"{scan}: {error}") from None
+            check_axes(image.volume)
         if not any(note.spoils_the_beat for note in image.notes):
             image = replace(image, notes=(*image.notes, *order_notes(image.volume)))
         segmentation, structures = self._segmenter.segment(image.volume), self._segmenter.structures
-        measurement, curve = measure(scan_name(scan), segmentation, image, structures)
-        return Prediction(measurement, segmentation.mask, curve, image, structures)
-
-
-def scan_name(path: Path) -> str:
-    """The name as given: '.' is spelt out, but a link is not followed."""
-    return Path(os.path.normpath(path.absolute())).name
+        acquisition, mask = study.acquisition(image), segmentation.mask
+        if not image.sources:
+            check_taper(image.volume, mask[0] == CAVITY.value)
+        measurement, curve = measure(study.name, segmentation, image, structures, acquisition)
+        base_first = base_comes_first(mask[curve.argmax()] == CAVITY.value, image.affine)
+        return Prediction(measurement, mask, curve, image, structures, acquisition, base_first)

@@ -26,8 +26,8 @@ class Table:
     """
 
     def __init__(self, path: Path, leading: Sequence[str], others: Sequence[str]) -> None:
-        self._path = path
-        text = self._read()
+        self._path, self.columns = path, [*leading, *others]
+        text = self._text = self._read()
         self._start = _BYTE_ORDER_MARK if text.startswith(_BYTE_ORDER_MARK) else ""
         self.is_new = not text.removeprefix(self._start).strip()
         self._separator, self._above, header, rows = (
@@ -56,11 +56,16 @@ class Table:
 
     def find(self, column: str, text: str) -> list[list[str]]:
         """The rows that hold `text` in that column."""
-        return [row for row in self.rows if self.cell(row, column) == _printable(text).strip()]
+        wanted = _printable(text).strip()
+        return [row for row in self.rows if self.cell(row, column) == wanted]
+
+    def blank(self) -> list[str]:
+        """An empty row."""
+        return [""] * len(self._header)
 
     def add(self) -> list[str]:
         """A new, empty row at the end."""
-        self.rows.append([""] * len(self._header))
+        self.rows.append(self.blank())
         return self.rows[-1]
 
     def fill(self, row: list[str], values: Mapping[str, Any]) -> None:
@@ -76,12 +81,13 @@ class Table:
             row[self._places[column]] = ""
 
     def save(self) -> None:
-        """Replace the file in one step."""
+        """Replace the file in one step, if anything has changed."""
         text = io.StringIO()
         writer = csv.writer(text, delimiter=self._separator)
         writer.writerows(self._above)
         writer.writerows([row[place] for place in self._order] for row in (self._header, *self.rows))
-        write_bytes(self._path, (self._start + text.getvalue()).encode(errors="surrogateescape"))
+        if (whole := self._start + text.getvalue()) != self._text:
+            write_bytes(self._path, whole.encode(errors="surrogateescape"))
 
     def _read(self) -> str:
         if not self._path.exists():

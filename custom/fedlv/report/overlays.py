@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -49,6 +49,7 @@ def overlay_sheet(
     *,
     curve: np.ndarray | None = None,
     marks: Mapping[str, int] | None = None,
+    times_ms: Sequence[float] | None = None,
     per_row: int = 7,
 ) -> bytes:
     """A PNG with a panel for each strip and, for a cine, the cavity's volume `curve` with its `marks`.
@@ -67,7 +68,7 @@ def overlay_sheet(
         mosaic.draw(panel)
         panel.set_ylabel(name, fontsize=9, parse_math=False)
     if curve is not None:
-        _draw_curve(panels[-1], curve, marks or {})
+        _draw_curve(panels[-1], curve, marks or {}, times_ms)
     return png(figure)
 
 
@@ -104,9 +105,15 @@ class _Mosaic:
                 yield outline[:, ::-1] - 1 + corner
 
 
-def _draw_curve(panel: Axes, curve: np.ndarray, marks: Mapping[str, int]) -> None:
-    panel.plot(curve, marker=".", color=CAVITY.colour)
-    panel.set(xlabel="frame", ylabel="cavity, ml", xticks=range(0, len(curve), 1 + len(curve) // 30))
+def _draw_curve(
+    panel: Axes, curve: np.ndarray, marks: Mapping[str, int], times_ms: Sequence[float] | None
+) -> None:
+    times = times_ms or range(len(curve))
+    panel.plot(times, curve, marker=".", color=CAVITY.colour)
+    panel.set(xlabel="ms" if times_ms else "frame", ylabel="cavity, ml")
+    panel.locator_params("x", integer=True)
     panel.margins(y=0.2)
     for name, frame in marks.items():
-        panel.annotate(name, (frame, curve[frame]), xytext=(0, 6), textcoords="offset points", ha="center")
+        panel.annotate(
+            name, (times[frame], curve[frame]), xytext=(0, 6), textcoords="offset points", ha="center"
+        )

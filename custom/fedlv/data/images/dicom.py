@@ -2,18 +2,19 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
+from fedlv.data.folder import walk_files
 from fedlv.data.images.dicom_beats import common_beat
 from fedlv.data.images.dicom_files import read_frames
 from fedlv.data.images.dicom_grid import SliceGrid, slice_grid
 from fedlv.data.images.dicom_images import DicomImage, Export, read_export
 from fedlv.data.images.dicom_stacks import Stack, series_of, short_axis_stack
-from fedlv.data.images.dicom_takes import Take, find_takes
+from fedlv.data.images.dicom_takes import find_takes
 from fedlv.data.images.grid import NiftiGrid
 from fedlv.data.images.image import Image
 from fedlv.data.images.notes import Concern, Note, listed
@@ -22,10 +23,10 @@ from fedlv.data.images.volume import Volume, check_spacing, check_volume_size, w
 from fedlv.errors import UserError
 
 
-def read_cine(source: Path) -> Image:
-    """The short-axis cine in a folder or a multi-frame file."""
+def read_cine(source: Path, files: Iterable[Path] = ()) -> Image:
+    """The short-axis cine in a multi-frame file, a folder, or just these `files` of a folder."""
     with warnings.catch_warnings(action="ignore"):  # anonymisers leave many invalid values
-        export = read_export(source)
+        export = read_export(files or (walk_files(source) if source.is_dir() else [source]))
         damage = _damage(export, source)
         try:
             return _assemble(export.images, damage)
@@ -47,9 +48,8 @@ def _assemble(images: list[DicomImage], notes: Sequence[Note]) -> Image:
     check_spacing(spacing, shape)
     volume = Volume(without_non_finite(_read_voxels(sources, grid, (frames, *shape))), spacing)
     notes = [*notes, *timing, *grid.notes, *_retakes(stack)]
-    if left_out:
-        cause = f"{len(left_out)} slices of {series_of(left_out)} differ in tilt, sequence or frames"
-        notes.append(Note(Concern.LEFT_OUT, cause))
+    for reason, takes in left_out.items():
+        notes.append(Note(Concern.LEFT_OUT, f"{series_of(takes)} ({len(takes)} of its slices), {reason}"))
     stored = NiftiGrid.of(grid.affine[:, [1, 2, 0, 3]], (*shape[1:], shape[0], frames), slice_axis=2)
     return Image(volume, grid.affine, stored, tuple(notes), sources)
 
@@ -82,29 +82,13 @@ def _damage(export: Export, source: Path) -> list[Note]:
     """Nothing tells which series a damaged file was of, so any is reported."""
     names = defaultdict(list)
     for path, reason in sorted(export.damaged.items()):
-        names[reason].append(path.relative_to(source) if source.is_dir() else path.name)
+        names[reason].append(path.relative_to(source) if source in path.parents else path.name)
     return [Note(Concern.DAMAGED_FILES, f"{listed(each)} ({reason})") for reason, each in names.items()]
 
 
 def _retakes(stack: Stack) -> list[Note]:
-    """Copies and uncorrected twins hold nothing that was not measured, and need no word."""
-    pairs = [
-        (earlier, kept)
-        for earlier, kept in stack.replaced.items()
-        if earlier.first.kind.distorted == kept.first.kind.distorted and not _is_copy(earlier, kept)
-    ]
-    if not pairs:
+    if not (pairs := stack.retakes):
         return []
-    dropped, kept = (series_of(takes) for takes in zip(*pairs, strict=True))
-    count = len({pair[1] for pair in pairs})
-    return [Note(Concern.RETAKEN, f"{kept} was measured in place of {dropped} on {count} of the slices")]
-
-
-def _is_copy(one: Take, other: Take) -> bool:
-    sample = one.images[len(one.images) // 2]
-    twins = (each for each in other.images if one.times is not None and each.trigger_ms == sample.trigger_ms)
-    images = (sample, next(twins, other.images[len(other.images) // 2]))
-    try:
-        return np.array_equal(*(next(read_frames(image.path, [image.frame or 0])) for image in images))
-    except UserError:
-        return False
+    dropped, kept = series_of(pairs), series_of(pairs.values())
+    cause = f"{kept} was measured in place of {dropped} on {len({*pairs.values()})} of the slices"
+    return [Note(Concern.RETAKEN, cause)]

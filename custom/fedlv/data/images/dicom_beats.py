@@ -12,6 +12,7 @@ from fedlv.data.images.notes import Concern, Note
 _MAX_HOLE = 0.11  # of the beat; the frames around a longer hole may both be far from ED or ES
 _MAX_MISSING_TAIL = 0.3  # prospective gating stops early, and its first frame is then end-diastole
 _SEVERAL_BEATS = 1.6
+_MAX_LOST_TAIL = 0.22  # where the header says that the scanner went on
 _MIN_FRAMES = 6  # fewer, picked from a longer cine, need not hold ED and ES
 _SAME_STEP = 0.02
 
@@ -55,6 +56,11 @@ class Beat:
         """The ticks between the R wave and the first frame."""
         return (self.take.first.trigger_ms or 0) / self.step if self.step else 0
 
+    @property
+    def lost(self) -> int:
+        """How many of the frames that its header states are missing before its first or after its last."""
+        return max(0, min(self.take.first.frames_in_a_beat, round(self.length)) - self.span)
+
     def flaw(self) -> tuple[Concern, str] | None:
         """The worst that is wrong with its timing, in words that follow the slice's name."""
         count, length = len(self.ticks), max(self.length, self.start + self.span - 1.5)
@@ -64,8 +70,9 @@ class Beat:
             return Concern.FRAME_ORDER, "has no trigger times, and its instance numbers give no order"
         if self.step and self.span * self.step > _SEVERAL_BEATS * (self.take.first.beat_ms or 2000):
             return Concern.FRAME_ORDER, "runs over several heartbeats, as a real-time cine does"
+        tail = _MAX_LOST_TAIL if self.lost else _MAX_MISSING_TAIL
         hole, outside = (np.diff(self.ticks).max() - 1) / length, 1 - self.span / length
-        if hole > _MAX_HOLE or outside > (_MAX_MISSING_TAIL if self.start < 1.5 else _MAX_HOLE):
+        if hole > _MAX_HOLE or outside > (tail if self.start < 0.9 else _MAX_HOLE):
             return (
                 Concern.INCOMPLETE_BEAT,
                 f"has {count} frames, of the {length:.0f} that its heartbeat takes",
@@ -95,6 +102,9 @@ def common_beat(takes: Sequence[Take]) -> tuple[list[list[DicomImage]], list[Not
         Note(concern, causes[0] + (f" (likewise {len(causes) - 1} more slices)" if causes[1:] else ""))
         for concern, causes in flaws.items()
     ]
+    if not notes and (lost := int(np.median([beat.lost for beat in beats]))):
+        cause = f"most slices lack {lost} of the frames that their headers state, and ED may be among them"
+        notes.append(Note(Concern.MISSING_FRAMES, cause))
     counts = {len(beat.ticks) for beat in beats}
     if len(counts) == 1 and all(np.array_equal(beat.ticks, usual.ticks) for beat in beats):
         starts = [beat.start for beat in beats]

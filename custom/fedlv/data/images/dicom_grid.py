@@ -8,10 +8,11 @@ import numpy as np
 from fedlv.data.images.dicom_images import DicomImage
 from fedlv.data.images.dicom_stacks import series_of
 from fedlv.data.images.dicom_takes import Take
-from fedlv.data.images.notes import Concern, Note, listed
+from fedlv.data.images.notes import Concern, Note
 from fedlv.data.images.planes import index_map
 
 _ON_GRID = 0.1  # of the distance between slices
+_NEAR = 0.3
 _MAX_GAP_MM = 45  # a slice further than this from the rest shows something else
 
 
@@ -26,7 +27,7 @@ class SliceGrid:
 
 
 def slice_grid(takes: Sequence[Take]) -> SliceGrid:
-    """Positions give the spacing, since SliceThickness leaves out the room between slices."""
+    """`takes` come best first. Positions give the spacing: SliceThickness leaves out the room between."""
     reference = _usual_geometry(takes)
     depth_of = {take: float((take.first.centre - reference.centre) @ reference.normal) for take in takes}
     ordered = sorted(takes, key=depth_of.__getitem__)
@@ -41,22 +42,23 @@ def slice_grid(takes: Sequence[Take]) -> SliceGrid:
     step, origin = _fit(depths, step)
     places = (depths - origin) / step
     offsets, slots = np.abs(places - np.rint(places)), np.rint(places).astype(int)
-    # Where two slices fall into one slot, the nearer comes last and stays.
-    chosen = {slots[index]: index for index in np.argsort(-offsets, kind="stable")}
+    # Of two slices in one slot, the better take stays if both lie near it, and otherwise the nearer.
+    ranks = np.lexsort(([takes.index(take) for take in ordered], np.maximum(offsets, _NEAR)))
+    chosen = {slots[index]: index for index in ranks[::-1]}
     slices = [ordered[chosen[slot]] if slot in chosen else None for slot in range(slots[0], slots[-1] + 1)]
     affine = np.eye(4)
     affine[:3] = np.column_stack([reference.normal * step, reference.plane])
     affine[:3, 3] += reference.normal * (origin + slots[0] * step)
 
     notes = []
-    if gaps := [number for number, take in enumerate(slices, 1) if take is None]:
-        cause = f"slice {listed(gaps)} of {len(slices)} is missing, and was interpolated from its neighbours"
+    if gaps := slices.count(None):
+        cause = f"{gaps} of {len(slices)} slices had to be interpolated from their neighbours"
         notes.append(Note(Concern.SLICE_GAP, cause))
     if (worst := offsets[list(chosen.values())].max()) > _ON_GRID:
         cause = f"the mask lies up to {worst * step:.1f} mm from a slice, to keep them {step:.1f} mm apart"
         notes.append(Note(Concern.UNEVEN_SLICES, cause))
     if unused := [take for take in takes if take not in slices]:
-        cause = f"{len(unused)} slices of {series_of(unused)} lie between the others or far from them"
+        cause = f"{series_of(unused)} ({len(unused)} of its slices), which lies too near or far from the rest"
         notes.append(Note(Concern.LEFT_OUT, cause))
     return SliceGrid(slices, reference, affine, notes)
 

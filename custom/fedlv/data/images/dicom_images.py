@@ -1,7 +1,7 @@
 """The MR images in a DICOM export, one record each, whether a file holds one or many."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 from pydicom import Dataset
 
-from fedlv.data.folder import walk_files
 from fedlv.data.images.dicom_files import is_dicom, read_header
 from fedlv.data.images.dicom_kinds import Kind
 from fedlv.data.images.dicom_tags import TAGS, Elements
-from fedlv.data.images.volume import MAX_PLANES
+from fedlv.data.images.volume import BEAT_RANGE_MS, MAX_PLANES
 from fedlv.errors import UserError
 
 MAX_FILES = 50_000
 MAX_IMAGES = 100_000
-_BEAT_RANGE_MS = (250, 2500)
+_DICOM_NAME = re.compile(r"\.(dcm|ima|dicom)(\.(gz|bz2|xz|zip))?$", re.IGNORECASE)
+_NO_IMAGE_NAME = re.compile(r"[a-z_ -]+|LOCKFILE|\..*|.*\.[A-Za-z]\w*")
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,11 +73,11 @@ class Export:
     damaged: dict[Path, str] = field(default_factory=dict)
 
 
-def read_export(source: Path) -> Export:
-    """Read the headers in a folder, or of one file. Reports, SEG and other clutter are passed over."""
+def read_export(files: Iterable[Path]) -> Export:
+    """Read the files' headers. Reports, SEG and other clutter are passed over."""
     export, others = Export(), []
     parsed: dict[Any, Any] = {}
-    for count, path in enumerate(walk_files(source) if source.is_dir() else [source]):
+    for count, path in enumerate(files):
         if count >= MAX_FILES or len(export.images) > MAX_IMAGES:
             raise UserError(
                 f"holds more than the limit of {MAX_FILES:,} files or {MAX_IMAGES:,} images. "
@@ -94,9 +94,14 @@ def read_export(source: Path) -> Export:
             export.damaged[path] = str(error) if isinstance(error, UserError) else "not readable"
     patterns = {_name_pattern(image.path) for image in export.images}
     for path in others:
-        if path.suffix.lower() in (".dcm", ".ima", ".dicom") or _name_pattern(path) in patterns:
-            export.damaged[path] = "empty or not DICOM"
+        if _DICOM_NAME.search(path.name) or _name_pattern(path) in patterns or _is_an_empty_image(path):
+            export.damaged[path] = "empty, packed or not DICOM"
     return export
+
+
+def _is_an_empty_image(path: Path) -> bool:
+    """A CD names its images at random, but never with a plain word or the ending of another format."""
+    return path.is_file() and not path.stat().st_size and not _NO_IMAGE_NAME.fullmatch(path.name)
 
 
 def _name_pattern(path: Path) -> str:
@@ -153,6 +158,6 @@ def _describe(path: Path, header: Dataset, frame: int | None, elements: Elements
         acquisition_number=int(number("AcquisitionNumber") or 0),
         trigger_ms=number("NominalCardiacTriggerDelayTime", "TriggerTime"),
         temporal_position=int(number("TemporalPositionIndex", "TemporalPositionIdentifier") or 0),
-        beat_ms=beat if _BEAT_RANGE_MS[0] <= beat <= _BEAT_RANGE_MS[1] else None,
+        beat_ms=beat if BEAT_RANGE_MS[0] <= beat <= BEAT_RANGE_MS[1] else None,
         frames_in_a_beat=int(number("CardiacNumberOfImages") or 0),
     )

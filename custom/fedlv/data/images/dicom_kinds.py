@@ -38,7 +38,7 @@ class Kind:
         name = elements.text("SequenceName", "PulseSequenceName")
         return cls(
             no_cine=_instead_of_a_cine(elements, image_type, name),
-            derived=image_type.startswith("DERIVED"),
+            derived=bool({"DERIVED", "SECONDARY"} & {*image_type.split()}),
             distorted="ND" in image_type.split() or description.endswith("_nd"),
             named_otherwise=bool(_OTHER_NAMES.search(description)),
             # Siemens ends the name with the lines in a segment, which follow the heart rate.
@@ -69,7 +69,7 @@ def _instead_of_a_cine(elements: Elements, image_type: str, sequence_name: str) 
         return "flow"
     if (
         "IR" in scanning.split()
-        or elements.number("InversionTime")
+        or (elements.number("InversionTime") or 0) > 0
         or elements.text("InversionRecovery") == "YES"
     ):
         return "inversion recovery, as in maps and late enhancement"

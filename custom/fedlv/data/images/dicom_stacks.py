@@ -1,22 +1,26 @@
 """Picking the short-axis stack out of a study's takes: which direction, which sequence, and which retake."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from fedlv.data.images.dicom_beats import Beat, usual_beat
 from fedlv.data.images.dicom_takes import Take
 from fedlv.data.images.notes import Concern, listed
-from fedlv.data.images.volume import TOWARDS_APEX
+from fedlv.data.images.volume import SHORT_AXIS_COSINE, TOWARDS_APEX
 from fedlv.errors import UserError
 
 MIN_SLICES = 3
 _PARALLEL, _NEARLY_PARALLEL = np.cos(np.radians([3, 20]))
-_SHORT_AXIS_COSINE = 0.72
 _SAME_SLICE = 0.4  # of its thickness
 _SAME_SLICE_MM = 0.5
+
+
+class SeveralStudiesError(UserError):
+    """The images are those of more than one patient or study."""
 
 
 @dataclass(frozen=True)
@@ -31,20 +35,35 @@ class Stack:
         """Whether its slices are short-axis ones in a heart that lies as most do."""
         return _faces_the_apex(self.takes[0])
 
+    @cached_property
+    def retakes(self) -> dict[Take, Take]:
+        """Those of `replaced` that differ from the take kept, and are not just its twin or copy."""
+        return {
+            take: kept
+            for take, kept in self.replaced.items()
+            if _is_twin(take) == _is_twin(kept) and not take.is_copy_of(kept)
+        }
 
-def short_axis_stack(takes: Sequence[Take]) -> tuple[Stack, list[Take]]:
-    """The likeliest stack, and the takes outside it that might have belonged in it."""
+
+def short_axis_stack(takes: Sequence[Take]) -> tuple[Stack, dict[str, list[Take]]]:
+    """The likeliest stack, and the takes that might have belonged in it, by why they do not."""
     stacks = _stacks([take for take in takes if not take.no_cine])
     if all(take.no_cine for take in takes):  # one phase that was exported alone can still be trained on
         stacks = _stacks([take for take in takes if len(take.images) == 1 and not take.first.kind.no_cine])
     if not stacks:
         raise _no_stack(takes)
     best = max(stacks, key=_preference)
-    if len({stack.takes[0].first.study for stack in stacks}) > 1 or _repeats_another_study(best):
-        raise UserError("holds cines of more than one patient or study. Give each study its own folder.")
+    if any(_is_another_study(stack, best) for stack in stacks) or _repeats_another_study(best):
+        raise SeveralStudiesError(
+            "holds cines of more than one patient or study. Give each study its own folder."
+        )
     rivals = {take for stack in stacks if stack.faces_the_apex for take in stack.takes}
     used = {*best.takes, *best.replaced}
-    return best, [take for take in takes if take not in used and _might_belong(take, best, take in rivals)]
+    left_out = defaultdict(list)
+    for take in takes:
+        if take not in used and _might_belong(take, best, take in rivals):
+            left_out[_difference(take, best.takes[0])].append(take)
+    return best, left_out
 
 
 def series_of(takes: Iterable[Take]) -> str:
@@ -73,7 +92,7 @@ def _alignment(one: Take, other: Take) -> float:
 
 
 def _faces_the_apex(take: Take) -> bool:
-    return bool(abs(take.first.normal @ TOWARDS_APEX) > _SHORT_AXIS_COSINE)
+    return bool(abs(take.first.normal @ TOWARDS_APEX) > SHORT_AXIS_COSINE)
 
 
 def _belong_together(one: Take, other: Take) -> bool:
@@ -81,8 +100,12 @@ def _belong_together(one: Take, other: Take) -> bool:
     return (
         _alignment(one, other) > _PARALLEL
         and first.kind.same_sequence(second.kind)
-        and (first.study, first.kind.derived) == (second.study, second.kind.derived)
+        and first.study == second.study
     )
+
+
+def _is_twin(take: Take) -> tuple[bool, bool]:
+    return take.first.kind.derived, take.first.kind.distorted
 
 
 def _same_slice(one: Take, other: Take) -> bool:
@@ -93,7 +116,7 @@ def _same_slice(one: Take, other: Take) -> bool:
 
 
 def _stack_of(parallel: list[Take]) -> Stack:
-    """Of a slice's takes, keep the latest among those that are corrected for distortion and whole."""
+    """Of a slice's takes, keep the latest that is whole, original and corrected for distortion."""
     all_dated = all(take.first.acquired for take in parallel)
     usual = usual_beat(parallel)
 
@@ -104,6 +127,7 @@ def _stack_of(parallel: list[Take]) -> Stack:
         return (
             is_whole,
             take.times is not None,
+            not first.kind.derived,
             not first.kind.distorted,
             time,
             first.series_number,
@@ -128,28 +152,54 @@ def _preference(stack: Stack) -> tuple[object, ...]:
     )
 
 
+def _is_another_study(stack: Stack, best: Stack) -> bool:
+    """Another patient or date or, under another study UID, a short-axis stack that was planned anew."""
+    one, other = ({_study_uid(take) for take in each.takes} for each in (stack, best))
+    is_replanned = stack.faces_the_apex and _alignment(stack.takes[0], best.takes[0]) <= _PARALLEL
+    has_own_uid = len(one) == len(other) == 1 and one != other
+    return stack.takes[0].first.study != best.takes[0].first.study or (is_replanned and has_own_uid)
+
+
+def _study_uid(take: Take) -> str:
+    return str(take.first.header.get("StudyInstanceUID"))
+
+
 def _repeats_another_study(stack: Stack) -> bool:
     """Two studies whose names and dates an anonymiser made alike still differ in their UIDs."""
-    repeats: dict[tuple[str, str], int] = defaultdict(int)
-    for pair in stack.replaced.items():
-        one, other = (str(take.first.header.get("StudyInstanceUID")) for take in pair)
-        repeats[one, other] += one != other and pair[0].first.kind == pair[1].first.kind
-    return max(repeats.values(), default=0) >= MIN_SLICES
+    repeats = Counter((_study_uid(take), _study_uid(kept)) for take, kept in stack.retakes.items())
+    return any(one != other and count >= MIN_SLICES for (one, other), count in repeats.items())
 
 
 def _might_belong(take: Take, stack: Stack, is_rival: bool) -> bool:
     kind, reference = take.first.kind, stack.takes[0]
-    if kind.no_cine or (kind.named_otherwise and not reference.first.kind.named_otherwise):
+    is_named_apart = kind.named_otherwise and not reference.first.kind.named_otherwise
+    if kind.no_cine:
         return False
     if _alignment(take, reference) < _NEARLY_PARALLEL:
-        return not take.no_cine and _faces_the_apex(take) and (is_rival or not stack.faces_the_apex)
+        is_short_axis = _faces_the_apex(take) and (is_rival or not stack.faces_the_apex)
+        return is_short_axis and not (take.no_cine or is_named_apart)
     is_covered = any(_same_slice(take, kept) for kept in stack.takes)
     if take.no_cine:  # what is left of a slice that lost its other frames, or their times
         return not is_covered and kind.same_sequence(reference.first.kind) and not kind.derived
-    return not (is_covered and kind.derived and not reference.first.kind.derived)
+    return not (is_covered and (is_named_apart or (kind.derived and not reference.first.kind.derived)))
+
+
+def _difference(take: Take, reference: Take) -> str:
+    if take.first.study != reference.first.study:
+        return "which has another patient ID, name or study date"
+    if take.no_cine:
+        return "which lacks its frames or their times"
+    if (alignment := _alignment(take, reference)) <= _PARALLEL:
+        return f"which is tilted by {np.degrees(np.arccos(alignment)):.0f} degrees"
+    return "which has another sequence, or is described as no cine"
 
 
 def _no_stack(takes: Sequence[Take]) -> UserError:
+    if (patients := len({take.first.study for take in takes})) >= MIN_SLICES:
+        return UserError(
+            f"its images carry {patients} patient IDs, names or study dates, none with a whole cine. "
+            "If an anonymiser gave each file or series its own, export again with one for the study."
+        )
     reasons = defaultdict(list)
     for take in takes:
         reasons[take.no_cine or "too few parallel slices"].append(take)

@@ -8,7 +8,9 @@ from itertools import groupby, pairwise
 
 import numpy as np
 
+from fedlv.data.images.dicom_files import read_frames
 from fedlv.data.images.dicom_images import DicomImage
+from fedlv.errors import UserError
 
 _SAME_PLANE_MM = 0.5
 _SAME_DIRECTION = 0.9999
@@ -51,6 +53,18 @@ class Take:
         ):
             return "one image a heartbeat, as in perfusion"
         return ""
+
+    def is_copy_of(self, other: "Take") -> bool:
+        """Whether its middle frame has the very pixels that the other's has at that time."""
+        sample = self.images[len(self.images) // 2]
+        twins = (
+            each for each in other.images if self.times is not None and each.trigger_ms == sample.trigger_ms
+        )
+        images = (sample, next(twins, other.images[len(other.images) // 2]))
+        try:
+            return np.array_equal(*(next(read_frames(image.path, [image.frame or 0])) for image in images))
+        except UserError:
+            return False
 
 
 def find_takes(images: Iterable[DicomImage]) -> list[Take]:

@@ -30,6 +30,7 @@ class Image:
     grid: NiftiGrid
     notes: tuple[Note, ...] = ()
     sources: list[list[DicomImage | None]] | None = None
+    frame_ms: float | None = None  # between frames, if a file without trigger times says so
 
     def series(self) -> str:
         """The DICOM series that it shows, by number and in the order of the slices: '5', or '7 + 8 + 9'."""

@@ -9,6 +9,7 @@ from fedlv.errors import UserError
 _SIDE = 40  # pictures are compared at about this many pixels a side, which averages the noise away
 _MAX_STACK_MM = 500
 _MAX_COMPARED = 200
+_MIN_TO_COMPARE = 6  # fewer frames may be just ED and ES, which differ most
 _MIN_IN_A_BEAT = 8  # fewer pictures show no cycle
 _MIN_TO_JUDGE_ONE_SLICE = 15
 # In the public scans a slice's frames differ by up to 0.09, and its last and first by up to 0.31 of the most.
@@ -16,6 +17,8 @@ _MIN_TO_JUDGE_ONE_SLICE = 15
 _STILL, _CLOSED = 0.3, 0.5
 _FRAMES_LIKE_SLICES = 0.7  # their ratio is 0.02 in real cines, 0.4 at most in phantoms, and 0.8 if scrambled
 _SHUFFLED = 0.55
+_NO_APEX = 0.35  # the smallest cavity area, as a share of the largest
+_TIME_AS_SLICES = "its slices are the frames of one slice, so time lies on the slice axis"
 
 
 def check_axes(volume: Volume) -> None:
@@ -27,12 +30,23 @@ def check_axes(volume: Volume) -> None:
     elif (length := np.count_nonzero(pictures.any(axis=(0, 2))) * volume.spacing[0]) > _MAX_STACK_MM:
         cause = f"its {slices} slices would span {length:.0f} mm, so frames are stacked as slices"
     elif np.mean([_is_a_beat(_differences(stack)) for stack in pictures]) > 0.5:
-        cause = "its slices are the frames of one slice, so time lies on the slice axis"
-    elif frames > 2 and _frames_differ_like_slices(pictures):
+        cause = _TIME_AS_SLICES
+    elif _repeats_itself(_differences(pictures[0])):
+        cause = "its slices come round again, so several phases are stacked as one"
+    elif frames >= _MIN_TO_COMPARE and _frames_differ_like_slices(pictures):
         cause = "its frames differ as much as its slices do, so the two are scrambled"
     else:
         return
-    raise UserError(f"the axes are mixed up: {cause}. {ASK_FOR_DICOM}")
+    raise _mixed_up(cause)
+
+
+def check_taper(volume: Volume, cavity: np.ndarray) -> None:
+    """Refuse part of one slice's beat stored as a stack: little moves, and its `cavity` has no apex."""
+    areas = np.count_nonzero(cavity, axis=(1, 2))
+    if len(areas) >= _MIN_IN_A_BEAT and areas.min() > _NO_APEX * areas.max():
+        differences = _differences(_thumbnails(Volume(volume.voxels[:1], volume.spacing))[0])
+        if differences.max(initial=0) < _STILL / 2:
+            raise _mixed_up(_TIME_AS_SLICES)
 
 
 def order_notes(volume: Volume) -> list[Note]:
@@ -43,6 +57,18 @@ def order_notes(volume: Volume) -> list[Note]:
     if known and judge(known) > _SHUFFLED:
         return [Note(Concern.FRAME_ORDER, "the heart jumps from frame to frame instead of beating")]
     return []
+
+
+def _mixed_up(cause: str) -> UserError:
+    return UserError(f"the axes are mixed up: {cause}. {ASK_FOR_DICOM}")
+
+
+def _repeats_itself(differences: np.ndarray) -> bool:
+    """Whether slices some way apart are far more alike than neighbours are."""
+    lags = range(4, len(differences) // 2 + 2) if len(differences) >= _MIN_IN_A_BEAT else ()
+    return any(
+        2 * np.median(np.diagonal(differences, lag)) < np.median(np.diagonal(differences, 1)) for lag in lags
+    )
 
 
 def _thumbnails(volume: Volume) -> np.ndarray:

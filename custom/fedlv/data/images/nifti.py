@@ -19,6 +19,7 @@ from nibabel.wrapstruct import WrapStructError
 from fedlv.data.images.grid import FLIP_LPS_RAS, NiftiGrid, volume_axes
 from fedlv.data.images.volume import (
     ASK_FOR_DICOM,
+    BEAT_RANGE_MS,
     Spacing,
     Volume,
     check_size,
@@ -31,6 +32,7 @@ from fedlv.errors import UserError
 MAX_HEADER_BYTES = 64 * 2**20
 _SUFFIX = re.compile(r"\.nii(\.gz)?$", re.IGNORECASE)
 _MM_PER_UNIT_CODE = {1: 1000.0, 3: 0.001}  # metres and microns; anything else is taken as mm
+_MS_PER_UNIT_CODE = {8: 1000.0, 16: 1.0}
 _GEOMETRY_FIELDS = (
     *("pixdim", "xyzt_units", "qform_code", "sform_code", "srow_x", "srow_y", "srow_z"),
     *("quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
@@ -89,6 +91,15 @@ class NiftiFile:
                 frame[:] = np.moveaxis(stored[..., index], self._slice_axis, 0)
             file.read(1)  # at its end, gzip checks for damage
             return Volume(without_non_finite(voxels), self.spacing)
+
+    def frame_ms(self) -> float | None:
+        """The time between frames, if the header gives its unit and the frames last about a heartbeat."""
+        step = float(self._header["pixdim"][4]) * _MS_PER_UNIT_CODE.get(
+            int(self._header["xyzt_units"]) & 56, 0
+        )
+        return (
+            step if self.frames > 2 and BEAT_RANGE_MS[0] <= step * self.frames <= BEAT_RANGE_MS[1] else None
+        )
 
     def grid(self) -> NiftiGrid:
         """The file's geometry, with none of its text."""

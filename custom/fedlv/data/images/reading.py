@@ -20,7 +20,7 @@ def read_image(path: Path) -> Image:
         raise UserError(f"{path}: no such file or folder. Check the name.")
     if is_nifti(path) and not path.is_dir():
         file = NiftiFile(path)
-        return Image(file.read(), file.affine, file.grid())
+        return Image(file.read(), file.affine, file.grid(), frame_ms=file.frame_ms())
     try:
         return read_itk(path) if is_itk_file(path) and not path.is_dir() else read_cine(path)
     except UserError as error:

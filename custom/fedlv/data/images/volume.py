@@ -14,10 +14,12 @@ MAX_PLANES = 10_000  # slices times frames
 MAX_FIELD_MM = 2000
 PIXEL_RANGE_MM = (0.2, 5.0)
 SLICE_RANGE_MM = (2.0, 25.0)
+BEAT_RANGE_MS = (250, 2500)
 MIN_THIN_STACK_MM = 50  # thinner slices are believed only if the stack could hold a heart
 MAX_NON_FINITE_SHARE = 0.05
 # The ventricle's long axis usually points left, forward and down (LPS).
 TOWARDS_APEX = np.array([0.67, -0.62, -0.41])
+SHORT_AXIS_COSINE = 0.72  # slices that face along it at least this well are short-axis ones
 ASK_FOR_DICOM = "If a converter made this file, give the DICOM folder instead."
 
 Spacing = tuple[float, float, float]

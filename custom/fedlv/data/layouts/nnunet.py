@@ -46,12 +46,13 @@ def list_nnunet(description: Path, files: VolumeIndex, config: SiteConfig) -> Li
                 listing.scans.append(Scan(named[1], phase_named(named[2]), image, label))
             else:
                 listing.scans.append(
-                    Scan(*_subject_and_phase(case), image, label, stored_as=(case, UNKNOWN_PHASE))
+                    Scan(*subject_and_phase(case), image, label, stored_as=(case, UNKNOWN_PHASE))
                 )
     return listing
 
 
-def _subject_and_phase(case: str) -> tuple[str, str]:
+def subject_and_phase(case: str) -> tuple[str, str]:
+    """The subject and the phase, if any, that a file name without its ending spells."""
     named = _CASE.fullmatch(case)
     parts = [part.strip("-_. ") for part in named.group("before", "after")] if named else []
     if not (named and any(parts)):

@@ -1,0 +1,110 @@
+"""One study of a cohort: the files that make one row."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from fedlv.data.folder import volume_stem, walk_files
+from fedlv.data.images import Image, read_image
+from fedlv.data.images.dicom import read_cine
+from fedlv.data.images.grid import NiftiGrid
+from fedlv.data.images.volume import Volume
+from fedlv.errors import UserError
+from fedlv.prediction.acquisition import Acquisition
+
+
+@dataclass(frozen=True)
+class Study:
+    """A `scan` is all of `path`, a `pair` is the two `files`, and `dicom` is those of `path`'s files.
+
+    `key` tells it from the other studies at the same path. Height and weight come from a table.
+    """
+
+    name: str
+    path: str
+    kind: Literal["scan", "pair", "dicom"] = "scan"
+    files: list[str] = field(default_factory=list)
+    key: str = ""
+    height_m: float | None = None
+    weight_kg: float | None = None
+
+    @classmethod
+    def of(cls, path: Path) -> "Study":
+        """The study that is all of a file or folder."""
+        return cls(scan_name(path), str(path.absolute().parent.resolve() / scan_name(path)))
+
+    @property
+    def stem(self) -> str:
+        """What its files' names begin with, if that is free."""
+        name = self.name.replace("/", "_")
+        return volume_stem(Path(name)) or name
+
+    @property
+    def input_path(self) -> str:
+        """Where it lies, for its row."""
+        if self.kind == "pair":
+            return " + ".join(self.files)
+        return f"{self.path} ({self.key})" if self.key else self.path
+
+    def stamp(self) -> str:
+        """Changes whenever one of its files does, and needs none of them read."""
+        path = Path(self.path)
+        files = map(Path, self.files) if self.files else walk_files(path) if path.is_dir() else [path]
+        # A detached header's voxels lie in another file.
+        is_detached = any(each.lower().endswith((".mhd", ".nhdr")) for each in (self.path, *self.files))
+        return "" if is_detached else f"{stamp_of(files)} {self.height_m} {self.weight_kg}"
+
+    def read(self) -> Image:
+        """Its image. A pair is a cine of two frames."""
+        if self.kind == "pair":
+            return _paired(*(read_image(Path(file)) for file in self.files))
+        if self.kind == "dicom":
+            return read_cine(Path(self.path), [Path(file) for file in self.files])
+        return read_image(Path(self.path))
+
+    def acquisition(self, image: Image) -> Acquisition:
+        """What its headers say, and what its table adds."""
+        known = Acquisition.of(image)
+        return replace(
+            known, height_m=self.height_m or known.height_m, weight_kg=self.weight_kg or known.weight_kg
+        )
+
+
+def scan_name(path: Path) -> str:
+    """The name as given: '.' is spelt out, but a link is not followed."""
+    return Path(os.path.normpath(path.absolute())).name
+
+
+def stamp_of(files: Iterable[Path]) -> str:
+    """A digest of the files' names, sizes and times of change."""
+    digest = hashlib.sha256()
+    for file in files:
+        status = file.stat() if file.exists() else None
+        digest.update(
+            ascii((file.name, status and (status.st_size, status.st_mtime_ns, status.st_ctime_ns))).encode()
+        )
+    return digest.hexdigest()
+
+
+def _paired(*phases: Image) -> Image:
+    """Some data sets keep only the slices that show the heart; the shallower stack gets blank ones."""
+    stacks, spacing = [each.volume.voxels for each in phases], phases[0].volume.spacing
+    if any(len(each) > 1 or each.shape[2:] != stacks[0].shape[2:] for each in stacks) or not np.allclose(
+        spacing, phases[1].volume.spacing, rtol=1e-3
+    ):
+        raise UserError(
+            "its ED and ES files are not two stacks on one grid. Give each as an argument of its own."
+        )
+    voxels = np.full(
+        (2, max(each.shape[1] for each in stacks), *stacks[0].shape[2:]), min(map(np.min, stacks))
+    )
+    for frame, (stack,) in zip(voxels, stacks, strict=True):
+        frame[: len(stack)] = stack
+    affine = max(phases, key=lambda each: each.volume.voxels.shape[1]).affine
+    grid = NiftiGrid.of(affine[:, [1, 2, 0, 3]], (*voxels.shape[2:], voxels.shape[1], 2), slice_axis=2)
+    return Image(Volume(voxels, spacing), affine, grid)

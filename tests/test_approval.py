@@ -91,7 +91,7 @@ def test_a_refused_job_leaves_a_request_that_is_shown_before_it_is_approved(hosp
 
 def test_it_shows_the_other_sites_what_leaves_and_the_floors(hospital):
     with (hospital.data / "site.yaml").open("a") as config:
-        config.write("privacy: {min_sites_in_sum: 3, min_steps_in_update: 7}\n")
+        config.write("privacy: {min_sites_in_sum: 3, min_steps_in_update: 2}\n")
     shown = hospital.approve(hospital.job(method="harmofl", matching="none"), "--yes")
     for words in (
         "Other sites: b, c",
@@ -99,7 +99,7 @@ def test_it_shows_the_other_sites_what_leaves_and_the_floors(hospital):
         "Fourier",
         ": MASKED",
         "needs 3 site",
-        "7 training steps",
+        "2 training steps",
     ):
         assert words in shown
     assert "NOT MASKED" in hospital.approve(hospital.job(method="cyclic"), "--yes")

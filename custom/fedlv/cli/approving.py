@@ -53,7 +53,7 @@ def describe(settings: Settings, site: str, limits: Limits) -> str:
         *(["the mean Fourier amplitude of the training scans"] if method.shares_amplitude else []),
         "counts of subjects, scans and slices, and which structures are labelled",
         "mean losses, and the means and spreads of scores and volume errors; never one patient's",
-        "the scanners' vendors and field strengths, and the mean pixel spacing",
+        "the scanners' vendors and field strengths, and the mean and spread of voxel sizes",
         "this site's release, its certificate, and a fixed word for any fault",
     ]
     if method.sends_weights:
@@ -78,11 +78,9 @@ def describe(settings: Settings, site: str, limits: Limits) -> str:
 def _masking(settings: Settings, limits: Limits) -> str:
     if not is_masked(settings):
         return "NOT MASKED.\n    The server sees this site's own change."
-    fewest = threshold_for(settings.sites, [limits.min_sites_in_sum])
-    pair = " With only two, the other site can work out this one's." if fewest == 2 else ""
-    return (
-        f"MASKED.\n    The server learns only a sum over several sites, {fewest} or more if all join.{pair}"
-    )
+    fewest = threshold_for(settings, [limits.min_sites_in_sum])
+    pair = " In a sum of two, the other site can work out this one's." if fewest == 2 else ""
+    return f"MASKED.\n    The server learns only a sum over {fewest} or more sites.{pair}"
 
 
 def _settings_of(state_folder: Path, study: str | None) -> Settings:

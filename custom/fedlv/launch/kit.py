@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import yaml
 
-from fedlv.data.config import KIT_FILE, KitConfig
+from fedlv.data.config import KIT_FILE, KitConfig, Limits
 from fedlv.errors import UserError
 from fedlv.files import read_json, write_bytes
 from fedlv.hospital.folders import SERVER, claim_state, overlap, owner_of, require_own_folders, scan_folders
@@ -51,15 +51,15 @@ class Kit:
 
     def write(self, *, state: Path, data: Path | None, allow_code: bool) -> None:
         """Write the settings and open neither folder. The party checks both when a job starts."""
-        values = self.config.model_dump(mode="json", exclude_none=True) if self.config else {}
+        values = self.config.model_dump(mode="json", exclude_unset=True) if self.config else {}
         values |= {"state": str(state)} | ({"data": str(data.resolve())} if data else {})
         if self.party == SERVER:
             restrict_server(self.root, state, allow_code=allow_code)
         else:
             restrict_site(self.root, allow_code=allow_code)
-            values = KitConfig.parse(values, source=self.config_file).model_dump(
-                mode="json", exclude_none=True
-            )
+            # Spelt out for the hospital to raise. A default for the others would override its site.yaml.
+            shown = Limits().model_dump(include={"min_training_subjects", "min_scored_subjects"})
+            values["privacy"] = shown | values.get("privacy", {})
         write_bytes(self.config_file, yaml.safe_dump(values).encode())
 
 

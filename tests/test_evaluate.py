@@ -8,8 +8,9 @@ import pytest
 
 from fedlv.cli.scoring import evaluate_model, personalize_site
 from fedlv.data.site import open_site
+from fedlv.data.splits import split_subjects
 from fedlv.errors import UserError
-from fedlv.hospital.latecomer import personalize
+from fedlv.hospital.latecomer import _with_clean_test_set, personalize
 from fedlv.hospital.tracing import find_exposure
 from fedlv.learning.package import Model
 from fedlv.measures.exposure import UNSEEN
@@ -82,6 +83,12 @@ def test_a_sites_own_package_finds_its_training_subjects_under_other_names(demo,
     assert not any(roles[f"x{subject}"] in UNSEEN for subject in splits["validation"])
 
 
+def test_a_renamed_folder_that_lost_a_training_subject_is_still_suspected(demo, splits, tmp_path):
+    site = copy_site(demo, tmp_path / "cine", only=set(range(1, 13)) - {int(splits["train"][0][-4:])})
+    roles = roles_at(site, package_with("histograms", demo, tmp_path))
+    assert [subject for subject in roles if roles[subject] in UNSEEN] == splits["test"]
+
+
 def test_another_hospital_is_not_taken_for_one_that_trained(demo, tmp_path):
     site = copy_site(demo, tmp_path / "late", only=range(1, 5))
     for path in site.glob("images/*"):
@@ -100,10 +107,17 @@ def test_another_hospital_is_not_taken_for_one_that_trained(demo, tmp_path):
 
 def test_personalize_never_tests_on_subjects_that_went_into_the_model(demo, splits, tmp_path):
     site, out = copy_site(demo, tmp_path / "renamed"), tmp_path / "out"
-    add_patients(demo, site, 1)
-    results = personalize(demo / "global", site, out, {"split_seed": 1, "fine_tune_epochs": 0})
-    assert {row["subject"] for row in load_csv(out / "scores.csv")} - {"new0001"} == set(splits["test"])
-    assert "6 trained the model" in results["exposure"]
+    package = package_with("nothing", demo, tmp_path)  # so only the study's own draw protects the test
+    results = personalize(package, site, out, {"split_seed": 1, "fine_tune_epochs": 0})
+    assert {row["subject"] for row in load_csv(out / "scores.csv")} == set(splits["test"])
+    assert "split_seed that you set was not used" in results["exposure"]
+
+
+def test_subjects_keep_their_subsets_in_a_folder_whose_draw_has_changed(demo, splits, tmp_path):
+    site = open_site(copy_site(demo, tmp_path / "renamed"))
+    exposure = find_exposure(demo / "global", Model.load(demo / "global").description, site)
+    assert split_subjects(site.rows, 2) != splits
+    assert split_subjects(_with_clean_test_set(site, exposure, 2).rows, 2) == splits
 
 
 def test_personalize_refuses_a_site_that_took_part_with_subjects_unknown(demo, tmp_path):

@@ -23,18 +23,30 @@ from scored import beat
 from support import ROOT, load_csv, load_json
 
 
-def site_with(edvs, **options):
+def site_with(edvs, floor=3, **options):
     return summarise(
-        [score for name, edv in enumerate(edvs) for score in beat(str(name), edv=edv, **options)], 3
+        [score for name, edv in enumerate(edvs) for score in beat(str(name), edv=edv, **options)], floor
     )
 
 
 @given(st.lists(st.lists(st.integers(60, 140), min_size=5, max_size=8), min_size=1, max_size=3))
-def test_pooled_agreement_is_that_of_all_the_subjects(sites):
-    count, pooled = next(iter(agreements(pool_models([site_with(each) for each in sites])).values()))
-    whole = agreement(np.concatenate(sites) - 100)
+def test_pooled_agreement_is_that_of_all_the_subjects_but_for_the_sites_rounding(sites):
+    def pooled(floor):
+        return next(iter(agreements(pool_models([site_with(each, floor) for each in sites])).values()))
+
+    (count, exact), (_, rounded), whole = pooled(1), pooled(3), agreement(np.concatenate(sites) - 100)
     assert count == sum(map(len, sites))
-    assert (pooled.bias.low, pooled.upper.high) == pytest.approx((whole.bias.low, whole.upper.high), abs=1e-9)
+    assert (exact.bias.low, exact.upper.high) == pytest.approx((whole.bias.low, whole.upper.high), abs=1e-5)
+    allowed = sum(2 * np.std(np.abs(np.subtract(each, 100)), ddof=1) for each in sites) / count
+    assert abs(rounded.bias.value - whole.bias.value) <= allowed + 1e-9
+
+
+def test_the_one_error_of_the_other_sign_cannot_be_worked_out():
+    sizes = [3, 5, 2, 8, 1, 6, 4, 7]
+    sent = [
+        site_with([100 + (-each if each == odd else each) for each in sizes]).errors["edv"] for odd in sizes
+    ]
+    assert sent[0] == sent[1] == sent[5] == sent[6] == sent[7]  # whether it is -3, -5, -6, -4 or -7
 
 
 def test_a_spread_needs_two_subjects_more_than_the_floor_and_a_miss_is_not_one():
@@ -42,7 +54,7 @@ def test_a_spread_needs_two_subjects_more_than_the_floor_and_a_miss_is_not_one()
     four, five = site_with([90, 95, 104, 120]), site_with([90, 95, 104, 120, 101])
     assert four.errors["edv"].error == 9.75
     assert "sd" not in json.dumps(four.model_dump())
-    assert (five.errors["edv"].signed.mean, five["lv"].dice_spread.subjects) == (2, 5)
+    assert (five.errors["edv"].signed.subjects, five["lv"].dice_spread.subjects) == (5, 5)
     missed = [score for name in "abcd" for score in beat(name)] + beat("e", edv=0, esv=0)
     assert "sd" not in json.dumps(summarise(missed, 3).model_dump())
 

@@ -14,6 +14,8 @@ from fedlv.hospital.dataset import training_histogram
 from fedlv.settings import Settings
 
 _ROUNDING = 2e-4  # the share of pixels that another machine may round to another grey level
+# Real sites that lack a training subject came within 0.0014 of their histogram, and no other within 0.005.
+_NEAR, _MOSTLY = 0.004, 0.7
 _MAX_GUESSES = 10_000
 
 
@@ -32,11 +34,17 @@ class CohortFinder:
 
     def by_histogram(self, histogram: Sequence[float]) -> set[str]:
         """The subjects, under whatever names, whose scans have this mean histogram. Empty if none do."""
-        means = np.array([mean_histogram(each) for each in self._histograms.values()])
-        weights, _ = nnls(means.T, np.array(histogram), maxiter=100 * len(means))
+        weights, _ = self._fit(histogram)
         least = 0.5 / len(self._site.scans)  # a training subject's weight is its share of the scans
-        found = {subject for subject, weight in zip(self._histograms, weights, strict=True) if weight > least}
+        found = {subject for subject, weight in weights.items() if weight > least}
         return found if found and np.abs(self._mean(found) - histogram).sum() < _ROUNDING else set()
+
+    def by_resemblance(self, histogram: Sequence[float]) -> set[str]:
+        """Who may have been seen, if the draw's training subjects nearly give it: one has left, say."""
+        weights, residual = self._fit(histogram)
+        drawn = sum(weights[subject] for subject in self._splits["train"])
+        resembles = residual < _NEAR and drawn > _MOSTLY * sum(weights.values())
+        return {*self._splits["train"], *self._splits["validation"]} if resembles else set()
 
     def by_digest(self, digests: Collection[str]) -> set[str]:
         """The same from digests, which can only confirm a guess: it copes with a few added subjects."""
@@ -66,6 +74,12 @@ class CohortFinder:
             for size in range(min(len(self._splits["train"]), len(self._order) - added), 0, -1):
                 first = self._order[: size + added]
                 yield from (set(first) - set(new) for new in combinations(first[:-1], added))
+
+    def _fit(self, histogram: Sequence[float]) -> tuple[dict[str, float], float]:
+        """The subjects' weights in the mixture that comes nearest to `histogram`, and its distance."""
+        means = np.array([mean_histogram(each) for each in self._histograms.values()])
+        weights, residual = nnls(means.T, np.array(histogram), maxiter=100 * len(means))
+        return dict(zip(self._histograms, weights, strict=True)), residual
 
     def _mean(self, subjects: set[str]) -> np.ndarray:
         return mean_histogram(

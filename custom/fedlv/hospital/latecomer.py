@@ -18,6 +18,7 @@ from fedlv.methods import method_for
 from fedlv.settings import Settings
 
 _ADJUSTABLE = ("fine_tune_epochs", "fine_tune_rate", "seed", "split_seed")
+_SEED_KEPT = " The split_seed that you set was not used: the study's is kept, so that the test stays fair."
 
 
 def personalize(
@@ -31,6 +32,9 @@ def personalize(
     provenance = model.description.provenance
     trained_with = Settings.from_stored(provenance.get("settings"), source=package / "model.json")
     settings = trained_with.changed(**overrides)
+    # A site that took part cannot always be recognised, and another draw would test on its training subjects.
+    reseeded = settings.split_seed != trained_with.split_seed
+    settings = settings.changed(split_seed=trained_with.split_seed)
     if not method_for(settings).has_global_model:
         settings = settings.changed(method="fedavg")  # the package has every layer, the site's own too
     if fixed := [key for key in overrides if key not in _ADJUSTABLE]:
@@ -53,7 +57,6 @@ def personalize(
             else find_exposure(package, model.description, site)
         )
         if exposure.seen:
-            settings = settings.changed(split_seed=trained_with.split_seed)
             site = _with_clean_test_set(site, exposure, settings.split_seed)
         splits = enrol(site, state, settings, checked=True)
         if not (splits["train"] and splits["validation"]):
@@ -67,7 +70,7 @@ def personalize(
             "global_model": model.checksum(),
             "started_from": provenance.get("kind"),
             "phantom": site.config.phantom,
-            "exposure": _in_words(exposure),
+            "exposure": _in_words(exposure) + _SEED_KEPT * reseeded,
             "overall": {"global": scores["global_model"], "personalized": scores["personalized"]},
             "fine_tuning": tuning.model_dump(),
         }
@@ -101,7 +104,5 @@ def _with_clean_test_set(site: Site, exposure: Exposure, seed: int) -> Site:
 
 def _in_words(exposure: Exposure) -> str:
     if "unchecked" in exposure.roles.values():
-        return f"{exposure} These are test scores only if the site took no part in training the model."
-    if exposure.seen:
-        return f"{exposure} So the study's split_seed is kept, and only subjects new to it are tested."
-    return str(exposure)
+        return f"{exposure} If the site took part and has changed since, some test subjects may not be new."
+    return f"{exposure} Only subjects new to the model are tested." if exposure.seen else str(exposure)

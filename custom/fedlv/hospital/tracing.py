@@ -52,6 +52,8 @@ def find_exposure(package: Path, description: Description, site: Site) -> Exposu
             sure |= named
         else:  # another hospital may number its patients in the same way
             likely |= {subject: "unknown" for subject, role in named.items() if role != "test"}
+            if trace.histogram and not unchanged:
+                likely |= dict.fromkeys(finder.by_resemblance(trace.histogram), "unknown")
     if digests and not sure:
         sure = by_training(finder.by_digest(digests))
     rest: Role = "unseen"

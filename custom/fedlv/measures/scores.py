@@ -8,7 +8,7 @@ from fedlv.measures.intervals import by_subject
 from fedlv.measures.means import DiceScores, guarded_mean, mean_dice
 from fedlv.measures.model_scores import MeanError, ModelScores, StructureScores
 from fedlv.measures.scan_scores import Case, ScanScore, learnt_structures
-from fedlv.measures.spread import guarded_spread, spread_floor
+from fedlv.measures.spread import guarded_spread, signed_spread, spread_floor
 
 Scores = Sequence[ScanScore]
 Values = Mapping[Case, float | None]  # None is a miss
@@ -111,14 +111,14 @@ def _error(index: Index, scores: Scores, compared: Sequence[Scores], min_subject
     common = measured_by_all(own, *(errors(index, each) for each in compared))
     error, averaged = _guarded(common, min_subjects)
     signed = [
-        [reading.model - reading.reference]
+        reading.model - reading.reference
         for subject, reading in index.readings(scores).items()
         if reading.model is not None and (subject, "") in common
     ]
     return MeanError(
         error=error,
         spread=guarded_spread(by_subject(common), min_subjects),
-        signed=guarded_spread(signed, min_subjects),
+        signed=signed_spread(signed, min_subjects),
         averaged=averaged,
         subjects=len(own),
         failures=_misses(own, index.structure.name, scores, min_subjects)

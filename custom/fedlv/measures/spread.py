@@ -36,6 +36,24 @@ def guarded_spread(subjects: Sequence[Sequence[float]], min_subjects: int) -> Sp
     return Spread(subjects=len(subjects), mean=mean, sd=math.sqrt(squares / (len(subjects) - 1)))
 
 
+def signed_spread(differences: Sequence[float], min_subjects: int) -> Spread | None:
+    """The bias and standard deviation, no more exactly than may be sent beside the absolute errors' spread.
+
+    The exact bias and the mean absolute error give the sum of the errors on the rarer side of zero, which is
+    often one patient's. That sum is therefore rounded to two SDs of the absolute errors, which says no more
+    of one patient than their spread does. It moves the bias by at most 2 SD / n.
+    """
+    sizes = guarded_spread([[abs(each)] for each in differences], min_subjects)
+    if not sizes:
+        return None
+    count, bias = sizes.subjects, fmean(differences)
+    if min_subjects > 1 and (step := 4 * sizes.sd / count):
+        bias = math.copysign(max(0, sizes.mean - step * round((sizes.mean - abs(bias)) / step)), bias)
+    # From the rounded bias, since the exact standard deviation would give the exact bias back.
+    variance = sizes.sd**2 + (sizes.mean**2 - bias**2) * count / (count - 1)
+    return Spread(subjects=count, mean=bias, sd=math.sqrt(max(0, variance)))
+
+
 def pool_spreads(sites: Iterable[Spread | None]) -> Spread | None:
     """Over the subjects of every site that sent one. It is exact if each subject has as many values."""
     sent = [site for site in sites if site]

@@ -14,6 +14,11 @@ from fedlv.report.score_tables import ScoreSheet
 from fedlv.report.table import Table
 from fedlv.report.wording import figure, heading, with_interval
 
+_LIMITS_NOTE = (
+    "95 % of differences lie between the limits. For privacy each site rounds its bias, by at most 2 SD / n, "
+    "which the intervals leave out. A site's own page has its exact figures."
+)
+
 
 @dataclass(frozen=True)
 class Mean:
@@ -92,7 +97,7 @@ def overall_tables(sheet: ScoreSheet) -> list[Table]:
         ),
         Table(
             "All sites: agreement, model minus label",
-            "95 % of differences lie between the limits." if limits else "Every site withheld it.",
+            _LIMITS_NOTE if limits else "Every site withheld it.",
             ["", "Model", "Subjects", "Bias", "Lower limit", "Upper limit"],
             _grouped(limits),
         ),

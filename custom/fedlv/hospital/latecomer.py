@@ -32,9 +32,6 @@ def personalize(
     provenance = model.description.provenance
     trained_with = Settings.from_stored(provenance.get("settings"), source=package / "model.json")
     settings = trained_with.changed(**overrides)
-    # A site that took part cannot always be recognised, and another draw would test on its training subjects.
-    reseeded = settings.split_seed != trained_with.split_seed
-    settings = settings.changed(split_seed=trained_with.split_seed)
     if not method_for(settings).has_global_model:
         settings = settings.changed(method="fedavg")  # the package has every layer, the site's own too
     if fixed := [key for key in overrides if key not in _ADJUSTABLE]:
@@ -56,6 +53,10 @@ def personalize(
             if left_out
             else find_exposure(package, model.description, site)
         )
+        # Unless the site is known to be new, another draw could test on subjects that trained the model.
+        reseeded = settings.split_seed != trained_with.split_seed and {*exposure.roles.values()} != {"unseen"}
+        if reseeded:
+            settings = settings.changed(split_seed=trained_with.split_seed)
         if exposure.seen:
             site = _with_clean_test_set(site, exposure, settings.split_seed)
         splits = enrol(site, state, settings, checked=True)

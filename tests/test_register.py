@@ -73,7 +73,7 @@ def join(data, study, histogram=(0.5, 0.5), **settings):
     site = with_store(open_site(data), state)
     register = Register(state.root.parent, site)
     splits = enrol(site, state, Settings(**settings), checked=True, register=register)
-    return splits, register.clear(splits, histogram)
+    return splits, register.clear(state, splits, histogram)
 
 
 def test_means_wait_until_enough_has_changed(data):
@@ -101,6 +101,15 @@ def test_a_renamed_subject_is_the_same_heart_and_a_corrected_one_is_a_change(dat
     assert not withheld.subsets
     rewrite(open_site(data).rows[0].label, lambda label: np.roll(label, 1, axis=0))
     assert join(data, "corrected")[1].subsets == EVERYTHING
+
+
+def test_a_lost_register_is_made_again_without_counting_withheld_means_as_sent(data):
+    for study, histogram, added in (("first", [0.1, 0.9], []), ("second", [0.2, 0.8], [13])):
+        join(write_acdc(data, added), study, histogram)
+        (data.parent / "state" / study / "histograms.json").write_text(f'{{"before": {histogram}}}')
+    shutil.rmtree(data.parent / "state/.subjects")
+    _, withheld = join(data, "third")
+    assert (withheld.subsets, withheld.histogram) == (EVERYTHING, [0.1, 0.9])
 
 
 def test_the_releases_studies_count(data):

@@ -72,7 +72,7 @@ class Findings:
         if scan.row and scan.row.frame is None:  # the label itself named this frame
             return None
         first = self._first_labelled.setdefault(
-            (scan.subject, zlib.crc32(loaded.mask), loaded.mask.shape), scan
+            (scan.subject, zlib.crc32(loaded.mask.data), loaded.mask.shape), scan
         )
         if (first.image, first.frame) != (scan.image, scan.frame):
             return f"gives {scan.phase} the very mask of {first.phase}. Give each phase its own label."

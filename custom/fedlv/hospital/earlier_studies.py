@@ -1,7 +1,8 @@
-"""What a study's folder tells of the subjects that it used, for studies from before the register."""
+"""What a study's folder tells of the subjects that it used, where the register lacks that study."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from fedlv.data.site import Site
 from fedlv.data.splits import Splits
@@ -21,6 +22,12 @@ class EarlierStudy:
     seed: int
     histogram: Sequence[float] | None
     unchanged: bool
+    withheld: Sequence[str]
+
+
+def withheld_subsets(state: SiteState) -> Path:
+    """The subsets whose means a study did not send. A lost register needs them to be made again."""
+    return state.root / "withheld.json"
 
 
 def stored_splits(state: SiteState, site: Site) -> Splits:
@@ -48,6 +55,6 @@ def read_earlier_study(state: SiteState, site: Site) -> EarlierStudy:
             splits = {subset: sorted(set(names) - trained) for subset, names in splits.items()}
             splits["train"] = sorted(trained)
     same_subjects = replace(site, rows=tuple(row for row in site.rows if row.subject in used))
-    return EarlierStudy(
-        splits, settings.split_seed, histogram, same_subjects.fingerprint() == enrolment["data"]
-    )
+    unchanged = same_subjects.fingerprint() == enrolment["data"]
+    withheld = read_json(withheld_subsets(state)) if withheld_subsets(state).exists() else []
+    return EarlierStudy(splits, settings.split_seed, histogram, unchanged, withheld)

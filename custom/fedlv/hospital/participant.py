@@ -74,7 +74,9 @@ class Participant:
             torch.set_num_threads(site.config.threads)
         self._site = with_store(site, state)
         self.data = SiteDataset(self._site, splits, state, settings, self._device, on_step)
-        self._withheld = register.clear(splits, self.data.histogram().histogram) if register else Withheld()
+        self._withheld = (
+            register.clear(state, splits, self.data.histogram().histogram) if register else Withheld()
+        )
         self._trainer = Trainer(settings, self._device, on_step)
         self._network = network = self._trainer.network
         local_layers = self._method.local_layers(network)

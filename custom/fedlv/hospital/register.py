@@ -13,7 +13,7 @@ from fedlv.data.site import Site
 from fedlv.data.splits import SUBSETS, Splits, extend_splits
 from fedlv.files import atomic_writer, exclusive, read_json, write_json
 from fedlv.hospital.differencing import UNKNOWN_VERSION, exposes_few
-from fedlv.hospital.earlier_studies import EarlierStudy, read_earlier_study
+from fedlv.hospital.earlier_studies import EarlierStudy, read_earlier_study, withheld_subsets
 from fedlv.hospital.state import FORMAT_VERSION, SiteState
 from fedlv.hospital.subjects import Subject, read_subjects, recognise
 from fedlv.protocol.faults import Fault, SiteError
@@ -60,7 +60,7 @@ class Register:
             record["studies"] = sorted({*record["studies"], state.root.name})
         return splits
 
-    def clear(self, splits: Splits, histogram: Sequence[float]) -> Withheld:
+    def clear(self, state: SiteState, splits: Splits, histogram: Sequence[float]) -> Withheld:
         """Decide which of a study's means may leave, and count those as sent from now on."""
         limits = self._site.config.privacy
         floors = dict.fromkeys((ALL, "train"), limits.min_training_subjects)
@@ -77,6 +77,7 @@ class Register:
                 )
             }
             withheld = frozenset(cohorts if ALL in risky else risky)
+            write_json(withheld_subsets(state), sorted(withheld))
             for subset in cohorts.keys() - withheld:
                 self._note_sent(subset, cohorts[subset], histogram)
             if "train" not in withheld:
@@ -97,11 +98,9 @@ class Register:
         path, pictures = folder / "register.json", folder / "textures.npz"
         folder.mkdir(parents=True, exist_ok=True)
         with exclusive(folder):
-            empty = {"names": {}, "subsets": {}, "seeds": [], "studies": []}
-            empty["sent"] = {subset: [] for subset in (ALL, *SUBSETS)}
-            record = self._record = (
-                read_json(path) if path.exists() else {"format_version": FORMAT_VERSION} | empty
-            )
+            empty: dict[str, Any] = {"names": {}, "subsets": {}, "seeds": [], "studies": []}
+            empty |= {"format_version": FORMAT_VERSION, "sent": {subset: [] for subset in (ALL, *SUBSETS)}}
+            record = self._record = read_json(path) if path.exists() else empty
             textures = {}
             if pictures.exists():
                 with np.load(pictures) as stored:
@@ -120,7 +119,7 @@ class Register:
             write_json(path, record)
 
     def _take_in(self, study: EarlierStudy) -> None:
-        """A study from before the register. Of two subsets, a patient keeps the more exposed."""
+        """A study that the register lacks. Of two subsets, a patient keeps the more exposed."""
         record = self._record
         absent = {name: heart for heart, name in record["names"].items() if name not in self._hearts}
         for subset, names in study.splits.items():
@@ -133,7 +132,7 @@ class Register:
         if study.seed not in record["seeds"]:
             record["seeds"].append(study.seed)
         for subset, cohort in self._cohorts(study.splits, known=study.unchanged).items():
-            if study.histogram:
+            if study.histogram and subset not in study.withheld:
                 self._note_sent(subset, cohort, study.histogram)
         self._hearts = {name: self._hearts[name] for name in self._subjects}
 

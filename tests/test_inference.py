@@ -78,6 +78,7 @@ SOUND, ATRIUM, NOTHING = (ring(23), 0.95), (ring(23, closed=0.3), 0.6), (ring(0)
         ([(ring(23, closed=0.6), 0.9)], 1),  # open towards the aorta, but clear
         ([(ring(17, closed=0.5), 0.6)], 1),  # the base fills only part of its slice
         ([(ring(23, closed=0.6), 0.9), (ring(15), 0.75)], 1),  # past the valve
+        ([NOTHING, (ring(23), 0.75)], 2),  # a missing slice is no valve
         ([ATRIUM, SOUND], 2),  # a spoilt slice does not end the ventricle
     ],
 )
@@ -122,6 +123,16 @@ def test_confidence_falls_with_the_probabilities_and_with_an_open_wall():
 
 def test_a_small_walled_cavity_is_more_like_the_ventricle_than_a_large_bare_one():
     assert evidence_of([(ring(10), 0.9)]).likeness > evidence_of([(ring(25, closed=0.2), 0.9)]).likeness
+
+
+@pytest.mark.parametrize(
+    ("filled", "confidence", "accepted"), [(5, 0.85, True), (2, 0.85, False), (5, 0.6, False)]
+)
+def test_a_faint_cavity_on_half_the_slices_passes_if_it_is_convincing(
+    segmenter, filled, confidence, accepted
+):
+    mask = np.array([[ring(12)] * filled + [ring(0)] * (10 - filled)])
+    assert segmenter._search.accepts(mask, 0.68, confidence, (10, 1, 1)) == accepted
 
 
 def test_a_short_ventricle_misses_its_base_only_if_the_stack_ends_on_a_mid_ventricular_slice():

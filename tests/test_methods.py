@@ -14,7 +14,7 @@ from fedlv.learning.amplitude import amplitude_of, with_amplitude
 from fedlv.learning.cache import Batch
 from fedlv.learning.network import build_network, get_weights, outputs_by_class, set_weights, weight_names
 from fedlv.learning.package import Model
-from fedlv.learning.trainer import Trainer
+from fedlv.learning.trainer import Trainer, steps_in
 from fedlv.methods import METHODS, LocalTraining, method_for
 from fedlv.settings import Settings
 from in_process import BRIEF, run_study
@@ -152,6 +152,12 @@ def test_own_contours_keeps_a_sites_outputs_and_adds_momentum_to_its_change(netw
     set_weights(trainer.network, zeros)
     method.personalize(local)
     assert biases() == [0, 2, 0, 0]
+
+
+@pytest.mark.parametrize(("slices", "steps"), [(30, 3), (48, 3), (240, 10)])
+def test_half_a_pass_never_takes_a_small_site_below_three_steps(slices, steps):
+    cavity_only = SimpleNamespace(labelled=np.array([[True, False, False]] * slices))
+    assert steps_in(slices, 12, method_for(Settings(batch_size=12)).share_of_a_pass(cavity_only)) == steps
 
 
 def test_each_method_keeps_the_layers_that_its_paper_names():

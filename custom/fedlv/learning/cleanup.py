@@ -24,7 +24,7 @@ def to_mask(shares: np.ndarray, outputs: Sequence[Structure], learnt: Collection
     if not found.any():
         return mask
     _, *in_plane = ndimage.find_objects(found.view(np.uint8))[0]
-    box = (..., *(slice(max(part.start - 1, 0), part.stop + 1) for part in in_plane))
+    box = (slice(None), *(slice(max(part.start - 1, 0), part.stop + 1) for part in in_plane))
     regions = {
         each: found[box] & (shares[:, number][box] == highest[box]) for number, each in enumerate(outputs)
     }
@@ -56,7 +56,7 @@ def _wall_of(pool: np.ndarray, wall: np.ndarray) -> np.ndarray:
     rim = rim_of(pool)
     closed = (rim & wall).sum(axis=(1, 2)) >= _NEARLY_CLOSED * rim.sum(axis=(1, 2))
     pieces, _ = ndimage.label(wall | pool | (rim & closed[:, None, None]), _IN_PLANE)
-    filled = pool.any(axis=(1, 2))
+    filled = np.count_nonzero(pool, axis=(1, 2)) > 0
     kept = _without_crumbs(np.isin(pieces, np.unique(pieces[pool])), 1)
     for index in np.flatnonzero(~filled):
         beside = kept[max(index - 1, 0) : index + 2][filled[max(index - 1, 0) : index + 2]].any(axis=0)

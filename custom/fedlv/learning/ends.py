@@ -29,15 +29,13 @@ def beyond_the_base(
     for frame in range(len(beyond)):
         slices = Evidence(*(each[frame, basal] for each in evidence))
         reach = _reach(slices, rules, slice_mm)
-        doubtful = 1 + np.flatnonzero(
-            (slices.area > 0)[1:reach] & (slices.certainty < rules.refereed_below)[1:reach]
-        )
+        doubtful = np.flatnonzero((slices.area > 0) & (slices.certainty < rules.refereed_below))
+        doubtful = doubtful[(doubtful > 0) & (doubtful < reach)]
         if referee and doubtful.size:
             refused = doubtful[referee(frame, basal[doubtful]) < rules.referee_agrees]
             # A slice with a closed wall may only be spoilt, so it ends the ventricle only as its last.
-            reach = refused[(slices.enclosure[refused] < rules.closed) | (refused == reach - 1)].min(
-                initial=reach
-            )
+            ending = (slices.enclosure[refused] < rules.closed) | (refused == reach - 1)
+            reach = refused[ending].min(initial=reach)
         beyond[frame, basal[reach:]] = True
     if len(beyond) >= _FRAMES_OF_A_CINE:
         beyond = ndimage.median_filter(beyond, (3, 1), mode="wrap")
@@ -52,16 +50,16 @@ def _reach(slices: Evidence, rules: BaseRules, slice_mm: float) -> int:
         return len(area)
     # A model that is vague everywhere, or draws no wall, gives no sign of the base by that.
     sure = min(rules.sure, 1 - 2 * (1 - certainty[0]))
-    is_open = slices.enclosure < rules.closed * slices.enclosure[0]
+    is_open = (slices.enclosure < rules.closed * slices.enclosure[0]) & (slices.expected > 0)  # not blank
+    valve = max(1, round(rules.valve_mm / slice_mm))
     for index in range(len(area) - 1, 0, -1):
-        past_the_valve = is_open[: max(0, index + 1 - max(1, round(rules.valve_mm / slice_mm)))].any()
-        partial = (
-            area[index] < rules.partial_area * area[index - 1]
-            and slices.enclosure[index] >= rules.partly_closed
-        )
-        needed = min(rules.plausible, sure) if partial or not is_open[index] else sure
-        if area[index] and certainty[index] >= (
-            max(sure, rules.sure_past_the_valve) if past_the_valve else needed
-        ):
+        smaller = area[index] < rules.partial_area * area[index - 1]
+        if is_open[: max(0, index + 1 - valve)].any():
+            needed = rules.sure_past_the_valve
+        elif not is_open[index] or (smaller and slices.enclosure[index] >= rules.partly_closed):
+            needed = min(rules.plausible, sure)
+        else:
+            needed = sure
+        if area[index] and certainty[index] >= needed:
             return index + 1
     return 1

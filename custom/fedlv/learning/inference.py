@@ -59,7 +59,7 @@ class Segmenter:
             accepted = (
                 each
                 for each in attempts
-                if self._search.accepts(each.found.mask, each.clarity, volume.spacing)
+                if self._search.accepts(each.found.mask, each.clarity, each.found.confidence, volume.spacing)
             )
             if best := max(accepted, key=lambda each: each.likeness, default=None):
                 return best.found
@@ -80,7 +80,7 @@ class Segmenter:
             possible = shares[:, 0][shares[:, 0] > description.search.possible_cavity]
             clarity = max(clarity, float(possible.mean()) if possible.size else 0)
         evidence = Evidence(*np.swapaxes(by_frame, 0, 1))
-        referee = self._referee and partial(_agreement, self._referee, views, heart)
+        referee = partial(_agreement, self._referee, views, heart) if self._referee else None
         beyond = beyond_the_base(evidence, description.base, volume.spacing[0], referee)
         heart[beyond] *= ~np.isin(heart[beyond], [each.value for each in description.left_ventricle])
         evidence = Evidence(*(each * ~beyond for each in evidence))

@@ -60,7 +60,12 @@ class Optimiser:
         gradients = [each.grad for each in self._others if each.grad is not None]
         # The function, because the class imports torch's whole compiler.
         adam(
-            *(list(self._others), gradients, first, second, [], steps),
+            list(self._others),
+            gradients,
+            first,
+            second,
+            [],
+            steps,
             fused=True,
             amsgrad=False,
             beta1=self._betas[0],

@@ -45,10 +45,7 @@ class NetworkDescription(Record):
 
 
 class SearchRules(Record):
-    """How the heart is searched for, and what passes for one. docs/outputs.md explains each value.
-
-    On validation scans, ventricles have a confidence above 0.75, and most look-alikes one below 0.7.
-    """
+    """How the heart is searched for, and what passes for one. docs/outputs.md explains each value."""
 
     slices: int = Field(5, ge=1, le=64)
     frames: int = Field(3, ge=1, le=64)
@@ -64,6 +61,8 @@ class SearchRules(Record):
     most_slices: _Share = 0.6
     min_confidence: _Share = 0.5
     min_confidence_on_few_slices: _Share = 0.72
+    some_slices: _Share = 0.35
+    convincing: _Share = 0.78
 
 
 class BaseRules(Record):

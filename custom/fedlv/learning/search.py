@@ -50,13 +50,19 @@ class HeartSearch:
     def _crop(self) -> int:
         return self.description.preprocessing.crop_size
 
-    def accepts(self, mask: np.ndarray, confidence: float, spacing: Spacing) -> bool:
-        """The stomach and great vessels can pass for a cavity, but seldom both clearly and on most slices."""
+    def accepts(self, mask: np.ndarray, clarity: float, confidence: float, spacing: Spacing) -> bool:
+        """The stomach and great vessels can pass for a cavity, but seldom both clearly and on many slices.
+
+        A small cavity is mostly edge, and so never clear. The scan's `confidence` can speak for it.
+        """
         rules, cavity = self.description.search, mask == CAVITY.value
-        on_most_slices = cavity.any(axis=(0, 2, 3)).mean() >= rules.most_slices
+        share = cavity.any(axis=(0, 2, 3)).mean()
         largest_ml = np.count_nonzero(cavity, axis=(1, 2, 3)).max() * math.prod(spacing) / 1000
-        needed = rules.min_confidence if on_most_slices else rules.min_confidence_on_few_slices
-        return bool(largest_ml >= rules.min_cavity_ml and confidence >= needed)
+        clear = clarity >= (
+            rules.min_confidence if share >= rules.most_slices else rules.min_confidence_on_few_slices
+        )
+        convincing = share >= rules.some_slices and confidence >= rules.convincing
+        return bool(largest_ml >= rules.min_cavity_ml and (clear or convincing))
 
     def _candidates(self, stack: np.ndarray, spacing: Spacing, content: Box, white: float) -> list[Point]:
         """The places in the whole field of view that look most like a cavity."""

@@ -54,7 +54,7 @@ class Views:
         self._voxels, self._crop = volume.voxels[(..., *self.box)], crop.within(self.box)
         self._views = [View(view.window.within(self.box), view.mirror) for view in views]
         weights = np.stack([_fading(view.window, self._voxels.shape[2:]) for view in self._views])
-        self.seen: np.ndarray = weights.any(axis=0)
+        self.seen: np.ndarray = weights.sum(axis=0) > 0
         self._weights = weights / np.maximum(weights.sum(axis=0), 1e-9)
 
     def frames(self) -> Iterator[np.ndarray]:

@@ -17,9 +17,12 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class LocalTraining:
-    """What a method works with at one site. Arrays put in `kept` stay there, and last between rounds."""
+    """What a method works with at one site. Arrays put in `kept` stay there, and last between rounds.
 
-    site: str
+    `stream` names the site's random numbers.
+    """
+
+    stream: str
     trainer: "Trainer"
     slices: "SliceCache"
     kept: Weights
@@ -78,7 +81,7 @@ class FedAvg:
         """A site's part of round `number`. Returns the last pass's mean loss."""
         rounds, rate = self.settings.rounds, self.settings.learning_rate
         share = self.share_of_a_pass(local.slices)
-        return self._passes(local, self.epochs(number), rounds, rate, local.site, share)
+        return self._passes(local, self.epochs(number), rounds, rate, local.stream, share)
 
     def personalize(self, local: LocalTraining) -> None:
         """Turn the trainer's network, which holds the study's result, into the site's own model."""
@@ -87,7 +90,7 @@ class FedAvg:
         if epochs := self.settings.fine_tune_epochs:
             network, rate = local.trainer.network, self.settings.fine_tune_rate
             start = get_weights(network)
-            self._passes(local, range(epochs), epochs, rate, f"{local.site}/fine-tuning")
+            self._passes(local, range(epochs), epochs, rate, f"{local.stream}/fine-tuning")
             # Halfway back to the start keeps what the other sites taught, and validates better.
             set_weights(
                 network, {name: (start[name] + end) / 2 for name, end in get_weights(network).items()}

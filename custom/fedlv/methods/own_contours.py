@@ -79,7 +79,7 @@ class OwnContours(FedAvg):
             targets = with_unlabelled_from(logits_of(teacher, batch.images), *batch[1:])
             return usual(batch._replace(targets=targets, labelled=batch.labelled | True), rate)
 
-        rate, stream = self.settings.fine_tune_rate, f"{local.site}/fine-tuning"
+        rate, stream = self.settings.fine_tune_rate, f"{local.stream}/fine-tuning"
         for epoch in range(epochs):
             with self.local_rule(local) as usual:
                 trainer.train_epoch(

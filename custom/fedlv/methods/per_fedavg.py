@@ -34,7 +34,7 @@ class PerFedAvg(FedAvg):
     def personalize(self, local: LocalTraining) -> None:
         """That one step, on the gradient of all the site's slices."""
         trainer = local.trainer
-        batches = trainer.batches(local.slices, epoch=0, stream=f"{local.site}/adaptation")
+        batches = trainer.batches(local.slices, epoch=0, stream=f"{local.stream}/adaptation")
         count = len([trainer.backward(batch) for batch in batches])
         trainer.move(trainer.take_gradients(), -ADAPTATION_RATE / count)
         super().personalize(local)

@@ -15,7 +15,7 @@ from fedlv.prediction.dicom_cohort import DicomIndex
 from fedlv.prediction.measurement import LEADING_COLUMNS, Measurement
 from fedlv.prediction.outputs import writers
 from fedlv.prediction.predictor import Prediction, Predictor
-from fedlv.prediction.records import MASK, Origin, Result, frame_checksums, short_checksum
+from fedlv.prediction.records import MASK, Origin, Result, frame_checksums, mask_stamp, short_checksum
 from fedlv.prediction.results import ResultsFolder
 from fedlv.prediction.review import write_review
 from fedlv.prediction.studies import Study
@@ -117,9 +117,13 @@ def _complete_result(
     result = _result_of(prediction, study, origin, stem, [name.format(stem) for name in files])
     # Registered before its files are written, so that a rerun completes it after a kill.
     folder.register(result := replace(result, method=predictor.method, input_stamp=stamp))
+    mask = folder.path / MASK.format(stem)
+    is_ours = not mask.exists()
     for name, write in files.items():
         if not (folder.path / name.format(stem)).exists():
             write(folder.path / name.format(stem))
+    if is_ours:  # so `measure` need not read it until it changes
+        folder.register(result := replace(result, mask_stamp=mask_stamp([mask])))
     return result, True
 
 

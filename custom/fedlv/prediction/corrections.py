@@ -19,10 +19,9 @@ from fedlv.prediction.edits import drop_slices, edited_mask, image_of, phase_edi
 from fedlv.prediction.measurement import EDITED, Measurement, measure
 from fedlv.prediction.outputs import BEAT, IMAGE, OVERLAY, writers
 from fedlv.prediction.predictor import Prediction
-from fedlv.prediction.records import MASK, Result, frame_checksums
+from fedlv.prediction.records import MASK, Result, frame_checksums, mask_stamp
 from fedlv.prediction.results import ResultsFolder, rows_of
 from fedlv.prediction.review import Decision, take_decisions, write_review
-from fedlv.prediction.studies import stamp_of
 
 
 @dataclass
@@ -72,7 +71,7 @@ def _update(
 ) -> Measurement | None:
     """Bring one result and its part of the site up to date. Returns its measurement if that changed."""
     masks = [folder.path / MASK.format(result.stem), *(path for _, path in phase_edits(folder.path, result))]
-    stamp = f"{stamp_of(masks)} {decision.dropped_slices}"
+    stamp = mask_stamp(masks, decision.dropped_slices)
     is_whole = all((folder.path / name).exists() for name in result.files)
     if stamp == result.mask_stamp and is_whole and (not decision.accepted or site.keep(result)):
         return None

@@ -1,7 +1,7 @@
 """What a `predict` folder remembers of each result, so that it can be skipped or measured again."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from fedlv.files import read_json
 from fedlv.measures.quality import Flag
 from fedlv.prediction.acquisition import Acquisition
 from fedlv.prediction.measurement import Measurement
-from fedlv.prediction.studies import Study
+from fedlv.prediction.studies import Study, stamp_of
 
 MASK = "{}_seg.nii.gz"
 _FORMAT_VERSION = 2
@@ -84,6 +84,11 @@ def format_1_results(index: Path) -> list[Result]:
         origin = Origin(source, "", "", short_checksum(model))
         results.append(Result(Study(measurement.scan, source), origin, measurement, stem, files))
     return results
+
+
+def mask_stamp(masks: Iterable[Path], dropped_slices: tuple[int, ...] = ()) -> str:
+    """Changes with whatever a result is measured from."""
+    return f"{stamp_of(masks)} {dropped_slices}"
 
 
 def frame_checksums(mask: np.ndarray) -> list[int]:

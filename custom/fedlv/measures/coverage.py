@@ -9,9 +9,9 @@ from fedlv.data.images.volume import Spacing
 
 # A ventricle's length must be at least this many of its outer widths. The more an end slice looks like
 # mid-ventricle, the more is asked. Fitted to training and validation stacks that were cut short.
-_AT_THE_BASE, _FOR_ITS_WALL, _FOR_ITS_RIGHT_VENTRICLE = 0.25, 0.5, 0.2
+_AT_THE_BASE, _FOR_ITS_WALL, _FOR_ITS_RIGHT_VENTRICLE = 0.3, 0.5, 0.2
 _AT_THE_APEX, _FOR_ITS_CAVITY = 0.68, 0.43
-_TIP, _OPEN = 0.3, 0.6  # an apical slice's share of the largest cavity area
+_TIP, _OPEN = 0.3, 0.75  # an apical slice's share of the largest cavity area
 _OUTER_AREA = 1.6  # of the cavity's, for a mask with no wall
 
 

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -70,6 +71,25 @@ def test_a_killed_study_ends_with_the_same_weights(small_federation, tmp_path, j
     with pytest.raises(KeyboardInterrupt):
         run_study(small_federation, tmp_path / "broken", job, **BRIEF, intercept=killed)
     assert run_study(small_federation, tmp_path / "broken", job, **BRIEF)["resumed_from_round"] == 1
+    assert weights_of(tmp_path / "broken") == weights_of(tmp_path / "unbroken")
+
+
+@pytest.mark.slow
+def test_a_kill_at_every_exchange_changes_no_weight(small_federation, tmp_path):
+    struck = []
+
+    def killed_once(site, order, answer):
+        message, task = answer(), order.fields["task"]
+        if site == "site-2" and task not in struck:
+            struck.append(task)
+            raise KeyboardInterrupt
+        return message
+
+    run_study(small_federation, tmp_path / "unbroken", **BRIEF)
+    while not (tmp_path / "broken/results.json").exists():
+        with suppress(KeyboardInterrupt):
+            run_study(small_federation, tmp_path / "broken", **BRIEF, intercept=killed_once)
+    assert {"histogram", "match", "train.shares", "train", "train.unmask", "fine_tune", "test"} <= set(struck)
     assert weights_of(tmp_path / "broken") == weights_of(tmp_path / "unbroken")
 
 

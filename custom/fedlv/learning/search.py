@@ -92,6 +92,9 @@ class HeartSearch:
         preprocessing = self.description.preprocessing
         window = preprocessing.window(point, spacing, content)
         shares = self.probabilities(preprocessing.levels(stack, window))
+        over_image = np.zeros(window.shape, bool)
+        over_image[window.inside()] = True
+        shares *= over_image  # or a poor model's centre could lie in the padding
         mask = to_mask(shares, self.description.outputs, self.description.left_ventricle)
         if not mask.any():
             return 0.0, point

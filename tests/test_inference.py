@@ -1,5 +1,7 @@
 """Clean-up, the ventricle's base, the confidence and the flags on drawn stacks, and the views on phantoms."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -15,10 +17,12 @@ from fedlv.learning.ends import beyond_the_base
 from fedlv.learning.evidence import Evidence
 from fedlv.learning.inference import Segmenter
 from fedlv.learning.loss import with_unlabelled_from
+from fedlv.learning.network import build_network, get_weights
 from fedlv.learning.package import BaseRules, Model
 from fedlv.learning.search import HeartSearch
 from fedlv.measures.accuracy import dice
 from fedlv.measures.quality import SURE, contrast_flags, stack_flags
+from fedlv.settings import Settings
 
 ALL = structures_named(["lv", "myocardium", "rv"])
 ROWS, COLUMNS = np.mgrid[-50:50, -50:50]
@@ -184,6 +188,24 @@ def test_one_noisy_frame_lowers_the_confidence(segmenter, heart):
     assert segmenter.segment(Volume(pair, volume.spacing)).confidence > SURE
     pair[1] += np.random.default_rng(0).normal(0, 0.4 * pair.max(), pair[1].shape)
     assert segmenter.segment(Volume(pair, volume.spacing)).confidence < SURE
+
+
+def test_of_two_rivals_the_one_with_a_right_ventricle_is_the_heart(monkeypatch):
+    settings = Settings(channels=(8, 8, 8))
+    weights = get_weights(build_network(settings.network, settings.channels, 3))
+    rule = Preprocessing(crop_size=96, spacing_mm=1)
+    model = Model.trained_with(settings, weights, rule, learnt=settings.structures)
+    stacks = {(30.0, 30.0): ring(16), (60.0, 60.0): ring(12, rv=12)}
+
+    def drawn(description, network, volume, crop):
+        mask = np.array([stacks[tuple(np.rint(crop.to_image([(crop.shape[0] - 1) / 2] * 2)))]] * 6)
+        shares = np.float32(mask[:, None] == np.arange(1, 4)[:, None, None])
+        return SimpleNamespace(box=np.s_[:, :], seen=np.ones((100, 100), bool), frames=lambda: [shares])
+
+    monkeypatch.setattr("fedlv.learning.inference.Views", drawn)
+    monkeypatch.setattr(HeartSearch, "likely_centres", lambda self, volume, content: [[*stacks]])
+    found = Segmenter(model, torch.device("cpu")).segment(Volume(np.zeros((1, 6, 100, 100)), (10, 1, 1)))
+    assert np.array_equal(found.mask[0, 0], ring(12, rv=12))
 
 
 def test_a_rejected_look_alike_does_not_hide_the_heart(segmenter, heart, monkeypatch):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from fedlv.anatomy import MYOCARDIUM
+from fedlv.anatomy import CAVITY, MYOCARDIUM, RIGHT_VENTRICLE
 from fedlv.data.images.volume import Volume
 from fedlv.learning.cleanup import rim_of, to_mask
 from fedlv.learning.crops import Box, Point, content_box
@@ -89,7 +89,13 @@ class Segmenter:
         usable = confidences[~failed_frames(evidence.area.sum(axis=1))]
         edge = rim_of(np.pad(~views.seen, 1, constant_values=True)[None])[0, 1:-1, 1:-1]
         found = Segmentation(mask, bool(heart[..., edge].any()), float(usable.min()) if usable.size else 0.0)
-        return _Attempt(found, clarity, evidence.likeness)
+        return _Attempt(found, clarity, evidence.likeness * _company(heart))
+
+
+def _company(masks: np.ndarray) -> float:
+    """From 1 to 2. A loop of bowel can have a pool and a wall, but has no right ventricle beside it."""
+    left, right = (np.count_nonzero(masks == each.value) for each in (CAVITY, RIGHT_VENTRICLE))
+    return 1 + min(1, 2 * right / max(left, 1))
 
 
 def _agreement(

@@ -98,8 +98,22 @@ def test_a_referee_ends_the_ventricle_at_an_open_slice_that_the_model_itself_is_
     assert np.flatnonzero(beyond).tolist() == [7, 8]
 
 
+def test_a_referee_leaves_the_last_slice_in_systole_to_the_site():
+    def refuses(frame, slices):
+        return np.zeros(len(slices))
+
+    outflow, smaller = (
+        (ring(20, closed=0.6), 0.85),
+        [(ring(radius), 0.95) for radius in (3, 8, 13, 16, 18, 19)],
+    )
+    for frames in ([[*smaller, outflow]], [[*BODY, SOUND], [*smaller, outflow]]):
+        assert not beyond_the_base(evidence_of(*frames), BaseRules(), 10, refuses).any()
+    pair = evidence_of([*BODY, outflow], [*smaller, outflow])
+    assert beyond_the_base(pair, BaseRules(), 10, refuses)[:, -1].all()
+
+
 def test_a_package_keeps_its_referee_and_its_segmenter_asks_it(demo, heart, tmp_path):
-    model, volume = Model.load(demo / "global"), Volume(heart[0].voxels[:1], heart[0].spacing)
+    model, volume = Model.load(demo / "global"), Volume(heart[0].voxels[[0, 4]], heart[0].spacing)
     strict = model.description.model_copy(update={"base": BaseRules(refereed_below=1)})
     blind = {name: values * ("output_block" not in name) for name, values in model.weights.items()}
     slices = []

@@ -26,21 +26,23 @@ def beyond_the_base(
     # The slices that hold the apical half of the blood are never in doubt.
     middle = int(np.searchsorted(np.cumsum(areas[to_the_base]), areas.sum() / 2))
     body, basal = to_the_base[: middle + 1], to_the_base[middle:]
+    diastole = evidence.area[:, body].sum(axis=1).argmax()
     for frame in range(len(beyond)):
         slices = Evidence(*(each[frame, basal] for each in evidence))
         reach = _reach(slices, rules, slice_mm)
         doubtful = np.flatnonzero((slices.area > 0) & (slices.certainty < rules.refereed_below))
-        doubtful = doubtful[(doubtful > 0) & (doubtful < reach)]
-        if referee and doubtful.size:
+        # Sites differ on the last slice in systole, which a lone frame may be. The site's way stands.
+        last = reach if len(beyond) > 1 else min(reach, np.flatnonzero(slices.area).max(initial=0))
+        doubtful = doubtful[(doubtful > 0) & (doubtful < last)]
+        if referee and frame == diastole and doubtful.size:
             refused = doubtful[referee(frame, basal[doubtful]) < rules.referee_agrees]
             # A slice with a closed wall may only be spoilt, so it ends the ventricle only as its last.
             ending = (slices.enclosure[refused] < rules.closed) | (refused == reach - 1)
             reach = refused[ending].min(initial=reach)
         beyond[frame, basal[reach:]] = True
-    if len(beyond) >= _FRAMES_OF_A_CINE:
-        beyond = ndimage.median_filter(beyond, (3, 1), mode="wrap")
     # The base descends as the ventricle empties, so it is never higher than at end-diastole.
-    return beyond | beyond[evidence.area[:, body].sum(axis=1).argmax()]
+    beyond |= beyond[diastole].copy()
+    return ndimage.median_filter(beyond, (3, 1), mode="wrap") if len(beyond) >= _FRAMES_OF_A_CINE else beyond
 
 
 def _reach(slices: Evidence, rules: BaseRules, slice_mm: float) -> int:

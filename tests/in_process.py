@@ -25,7 +25,14 @@ def _over_the_wire(message):
 
 
 def run_study(
-    sites, out, job="personalized", /, *, intercept=lambda site, order, answer: answer(), start=None, **settings
+    sites,
+    out,
+    job="personalized",
+    /,
+    *,
+    intercept=lambda site, order, answer: answer(),
+    start=None,
+    **settings,
 ):
     """`intercept` may spoil an answer, give words in its place, or raise to kill the server."""
     clients = {data.name: client(data, out / "sites" / data.name) for data in sorted(sites.iterdir())}

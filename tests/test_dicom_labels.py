@@ -294,5 +294,5 @@ def test_a_missing_slice_is_noted_and_teaches_nothing(patient):
     files = [[frame[index] for index in kept] for frame in write.cine(VOLUME)]
     write.rtstruct(files[ED], {"LV": MASKS[ED][kept] == 1}).save_as(write.save(files, patient) / "contours")
     (scan,), notes = read(patient)
-    assert "slice 4 of 8 is missing" in notes
+    assert "1 of 8 slices had to be interpolated" in notes
     assert np.flatnonzero(~scan.labelled["lv"]).tolist() == [3]

@@ -94,7 +94,7 @@ class Segmenter:
 
 def _company(masks: np.ndarray) -> float:
     """From 1 to 2. A loop of bowel can have a pool and a wall, but has no right ventricle beside it."""
-    left, right = (np.count_nonzero(masks == each.value) for each in (CAVITY, RIGHT_VENTRICLE))
+    left, right = (int(np.count_nonzero(masks == each.value)) for each in (CAVITY, RIGHT_VENTRICLE))
     return 1 + min(1, 2 * right / max(left, 1))
 
 

@@ -18,7 +18,7 @@ from fedlv.protocol.updates import is_statistic
 from fedlv.settings import Settings
 
 # Batch-norm variances are few and can be large, so they take wider words than the weights.
-WORDS = {"weights": np.dtype("<u4"), "statistics": np.dtype("<u8")}
+WORDS: dict[str, np.dtype] = {"weights": np.dtype("<u4"), "statistics": np.dtype("<u8")}
 _UNITS = 2.0**22  # to 1.0; a 32-bit word then holds ±512
 
 

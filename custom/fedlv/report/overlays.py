@@ -57,7 +57,7 @@ def overlay_sheet(
     As in a DICOM viewer, a volume's first in-plane axis runs to the right and its second downwards.
     """
     mosaics = {name: _Mosaic(*strip, per_row) for name, strip in strips.items()}
-    heights = [_WIDTH_INCHES * min(mosaic.height_to_width, 8) for mosaic in mosaics.values()]
+    heights: list[float] = [_WIDTH_INCHES * min(mosaic.height_to_width, 8.0) for mosaic in mosaics.values()]
     heights += [] if curve is None else [2.4]
     lines = textwrap.wrap(title, _TITLE_CHARACTERS, max_lines=6)
     figure = Figure(figsize=(_WIDTH_INCHES, sum(heights) + 0.2 * len(lines) + 0.3), dpi=110)

@@ -1,6 +1,7 @@
 """The five steps, from the server's side, over an `ask` function."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -105,7 +106,7 @@ class Coordinator:
     def personalize(self) -> None:
         """Step 5, from the best global weights, which are packaged first."""
         history, settings, sites = self._history, self._settings, self._trained_on()
-        origin = {
+        origin: dict[str, Any] = {
             "sites": self._with_inherited("sites", sites),
             "cohorts": self._with_inherited(
                 "cohorts", [digest(history.histograms[site].histogram) for site in sites]

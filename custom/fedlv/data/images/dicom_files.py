@@ -4,12 +4,12 @@ import logging
 import re
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 from pydicom import Dataset, uid
+from pydicom.dataelem import RawDataElement
 from pydicom.encaps import generate_frames
 from pydicom.filereader import read_dataset, read_partial
 from pydicom.pixels import pixel_array
@@ -65,7 +65,7 @@ def read_header(path: Path, tags: list[BaseTag]) -> Dataset | None:
         if not _may_be_mr(meta.get("MediaStorageSOPClassUID")):
             return None
         is_deflated = _check_if_deflated(file, meta)
-        header = read_partial(file, at_pixels, force=True, specific_tags=tags)
+        header = read_partial(file, at_pixels, force=True, specific_tags=[*tags])
         remaining = path.stat().st_size - file.tell()
     if not _may_be_mr(header.get("SOPClassUID")) or header.get("Modality", "MR") not in ("MR", ""):
         return None
@@ -78,7 +78,7 @@ def read_frames(path: Path, frames: Iterable[int]) -> Iterator[np.ndarray]:
     """The stored values of these frames, from 0, of a file whose header has been read."""
     try:
         with path.open("rb") as file:
-            dataset = read_partial(file, force=True, defer_size=2**20, specific_tags=_PIXEL_TAGS)
+            dataset = read_partial(file, force=True, defer_size=2**20, specific_tags=[*_PIXEL_TAGS])
         if "TransferSyntaxUID" not in dataset.file_meta:
             dataset.file_meta.TransferSyntaxUID = _SYNTAX_OF_ENCODING[dataset.original_encoding]  # type: ignore[index]
         _check_pixels(dataset)
@@ -120,9 +120,10 @@ def _check_pixels(dataset: Dataset) -> None:
     if max(shape) > MAX_SIDE:
         raise ValueError(f"the limit is {MAX_SIDE} pixels a side")
     most = 2 * shape[0] * shape[1] * min(-(-dataset.BitsAllocated // 8), 4) + 2**16  # noise packs badly
-    with suppress(AttributeError):  # a value that is already read is small
-        if _UNDEFINED_LENGTH > dataset.get_item("PixelData", keep_deferred=True).length > count * most:
-            raise ValueError("they are longer than the header allows")
+    pixels = dataset.get_item("PixelData", keep_deferred=True)
+    # A value that is already read is small.
+    if isinstance(pixels, RawDataElement) and _UNDEFINED_LENGTH > pixels.length > count * most:
+        raise ValueError("they are longer than the header allows")
     syntax = dataset.file_meta.TransferSyntaxUID
     for stream in generate_frames(dataset.PixelData, number_of_frames=count) if syntax.is_compressed else ():
         if len(stream) > most or _stream_shape(stream, syntax) not in (None, shape):

@@ -62,7 +62,8 @@ class Take:
         )
         images = (sample, next(twins, other.images[len(other.images) // 2]))
         try:
-            return np.array_equal(*(next(read_frames(image.path, [image.frame or 0])) for image in images))
+            first, second = (next(read_frames(image.path, [image.frame or 0])) for image in images)
+            return np.array_equal(first, second)
         except UserError:
             return False
 

@@ -44,7 +44,8 @@ def read_pair(scan: Path, labels: Sequence[Path], legend: Legend, own: Legend) -
             image = read_image(scan)
             # A slice that was taken again can pass for a twin by its headers, but the heart has moved.
             has_twins = image.sources and all(note.flag != Concern.RETAKEN for note in image.notes)
-            export = cache(lambda: read_export(scan).images if has_twins else [])
+            beside = walk_files(scan) if scan.is_dir() else [scan]
+            export = cache(lambda: read_export(beside).images if has_twins else [])
             regions = [region for file in files for region in _regions(file, image, export)]
             return image, compose(regions, image, own, labels[0])
     if len(files) > 1:

@@ -19,7 +19,7 @@ def variants():
     return {"none": {}, "all": dict(ALLOCATOR)} | alone | (without if len(ALLOCATOR) > 2 else {})
 
 
-def race(run, rounds, repeats=2):
+def race(run, rounds, repeats):
     """Median processor seconds for a quarter of a round's arithmetic, with the variants in alternation."""
     seconds = defaultdict(list)
     for name, variables in [*variants().items()] * repeats:
@@ -32,8 +32,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=lambda text: Path(text).resolve(), help="a run of the default job")
     parser.add_argument("--rounds", type=int, default=2, help="how many to time in each run")
+    parser.add_argument("--repeats", type=int, default=2, help="how many runs of each variant")
     options = parser.parse_args()
-    print(json.dumps({"round_seconds": race(options.run, options.rounds), "hardware": hardware()}, indent=1))
+    print(
+        json.dumps(
+            {"round_seconds": race(options.run, options.rounds, options.repeats), "hardware": hardware()},
+            indent=1,
+        )
+    )
 
 
 if __name__ == "__main__":

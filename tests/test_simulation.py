@@ -97,7 +97,7 @@ def test_a_waiting_site_asks_for_a_task_only_when_it_is_told_of_one(federation, 
 @pytest.mark.slow
 def test_a_quorum_goes_on_without_a_site_that_refuses_and_filters_act_before_masking(tmp_path):
     sites = write_small_sites(tmp_path / "sites", 3)
-    (sites / "site-2/site.yaml").write_text("max_subjects: 8")
+    (sites / "site-2/site.yaml").write_text("max_subjects: 4")
     for site in ("site-1", "site-3"):
         (sites / site / "site.yaml").write_text("privacy: {min_scored_subjects: 4}")
     fedlv("build", "personalized", "--out", tmp_path / "job", *sets(TINY | {"quorum": 2}))
@@ -175,6 +175,7 @@ def test_bad_data_is_reported_before_anything_is_made(site, tmp_path_factory):
     assert not out.exists()
 
 
+@pytest.mark.slow
 def test_no_command_writes_into_a_folder_that_it_did_not_make(federation, demo, tmp_path):
     (tmp_path / "results.json").write_text("mine")
     model, site = demo / "global", federation / "site-1"

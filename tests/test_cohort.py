@@ -212,6 +212,8 @@ def test_a_mask_is_measured_without_its_input_but_never_trains_on_another_image(
     [
         (lambda out: rewrite(out / "pair_seg.nii.gz", lambda mask: mask * 9), "no structure"),
         (lambda out: rewrite(out / "pair_seg.nii.gz", lambda mask: mask[..., 0]), "lost frames"),
+        (lambda out: shutil.copy(out / "pair_seg.nii.gz", out / "pair_edited.nii.gz"), "pair_ED_edited"),
+        (lambda out: (out / "Pair_seg.nrrd").touch(), "Pair_seg.nrrd looks like a correction"),
         (lambda out: decide(out, "pair", accepted="maybe"), "'accepted' is 'maybe'"),
         (lambda out: decide(out, "pair", dropped_slices="1-3"), "each slice's number"),
         (lambda out: decide(out, "pair", dropped_slices="11"), "1 to 10"),
@@ -222,6 +224,16 @@ def test_an_unclear_correction_changes_nothing(out, spoil, cause):
     before = rows_of(out)
     (problem,) = remeasure(out).problems
     assert cause in problem and rows_of(out) == before
+
+
+def test_a_drop_that_is_taken_back_restores_the_models_row_and_other_files_are_named(out):
+    before, lines = rows_of(out), []
+    decide(out, "pair", dropped_slices="2")
+    assert remeasure(out).renewed[0].edited
+    decide(out, "pair", dropped_slices="")
+    (out / "Untitled.nii.gz").touch()
+    assert not remeasure(out, on_progress=lines.append).problems and rows_of(out) == before
+    assert lines[0].startswith("Not read") and lines[0].endswith(": Untitled.nii.gz")
 
 
 def test_only_a_predict_folder_is_measured(tmp_path):
@@ -261,7 +273,19 @@ def test_the_review_page_in_a_browser(out, tmp_path):
         with page.expect_download() as download:
             page.get_by_text("Save decisions").click()
         download.value.save_as(tmp_path / "review.csv")
+        page.locator("#list button", has_text="pair").click()
+        page.keyboard.press("a")
+        with page.expect_download() as download:
+            page.get_by_text("Save decisions").click()
+        download.value.save_as(tmp_path / "both.csv")
+        outcome = remeasure(out, review=tmp_path / "review.csv")
+        assert (outcome.accepted, [each.scan for each in outcome.renewed]) == (1, ["export"])
+        assert rows_of(out)["export"]["dropped_slices"] == "1"
+
+        # An acceptance that was taken back must not return from the browser's memory.
+        assert remeasure(out, review=tmp_path / "both.csv").accepted == 2
+        decide(out, "pair", accepted="no")
+        remeasure(out)
+        page.reload()
+        api.expect(page.locator("#count")).to_contain_text("; 1 accepted")
         assert events == []
-    outcome = remeasure(out, review=tmp_path / "review.csv")
-    assert (outcome.accepted, [each.scan for each in outcome.renewed]) == (1, ["export"])
-    assert rows_of(out)["export"]["dropped_slices"] == "1"

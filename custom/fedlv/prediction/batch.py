@@ -145,6 +145,7 @@ def _result_of(prediction: Prediction, study: Study, origin: Origin, stem: str, 
         base_first=prediction.base_first,
         predicted_frames=frames,
         measured_frames=frames,
+        predicted=measurement,
     )
 
 

@@ -15,7 +15,14 @@ from fedlv.learning.inference import Segmentation
 from fedlv.measures.quality import Flag
 from fedlv.measures.volumes import Cycle
 from fedlv.prediction.accepted import AcceptedSite
-from fedlv.prediction.edits import drop_slices, edited_mask, image_of, phase_edits
+from fedlv.prediction.edits import (
+    drop_slices,
+    edited_mask,
+    image_of,
+    phase_edits,
+    refuse_misnamed,
+    unread_files,
+)
 from fedlv.prediction.measurement import EDITED, Measurement, measure
 from fedlv.prediction.outputs import BEAT, IMAGE, OVERLAY, writers
 from fedlv.prediction.predictor import Prediction
@@ -51,9 +58,13 @@ def remeasure(
         if review:
             take_decisions(folder, Path(review))
         table, site = folder.table(), AcceptedSite(out / "accepted")
+        unread = unread_files(out, folder.results.values())
+        if others := unread.get(None):
+            on_progress(f"Not read, as no mask or correction has such a name: {', '.join(others)}")
         for result in list(folder.results.values()):
             if rows_of(table, result):
                 try:
+                    refuse_misnamed(result, unread.get(result.stem))
                     renewed = _update(folder, result, Decision.of(table, result), site)
                 except UserError as error:
                     outcome.problems.append(f"{result.stem}: {error}")
@@ -84,6 +95,8 @@ def _update(
         result = replace(
             result, predicted_frames=frames, measured_frames=frames
         )  # format 1, as it was written
+    if result.predicted and frames == result.predicted_frames:
+        prediction = replace(prediction, measurement=result.predicted)
     is_changed = frames != result.measured_frames
     if is_changed or (result.measurement.edited and not is_whole):
         result = _renew(folder, result, prediction, has_pixels)

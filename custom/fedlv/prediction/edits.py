@@ -1,6 +1,8 @@
 """A result's mask as the user has left it, and the image that it lies on."""
 
-from collections.abc import Iterable
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from fedlv.anatomy import BACKGROUND, STRUCTURES
+from fedlv.data.folder import volume_stem
 from fedlv.data.images import Image, read_image
 from fedlv.data.images.notes import Concern, Note
 from fedlv.data.images.volume import Volume
@@ -18,6 +21,7 @@ from fedlv.prediction.outputs import IMAGE
 from fedlv.prediction.records import MASK, Result, short_checksum
 
 _ENDINGS = (".nii.gz", ".nii", ".seg.nrrd", ".nrrd", ".mha")
+_SUFFIX = re.compile(r"([-_ .](ed|es|seg|edit|edited|corrected))+", re.IGNORECASE)
 
 
 def phase_edits(folder: Path, result: Result) -> list[tuple[int, Path]]:
@@ -27,6 +31,35 @@ def phase_edits(folder: Path, result: Result) -> list[tuple[int, Path]]:
         (frame, f"{result.stem}{phase}_edited{end}") for phase, frame in frames.items() for end in _ENDINGS
     )
     return [(frame, folder / name) for frame, name in paths if (folder / name).exists()]
+
+
+def unread_files(folder: Path, results: Collection[Result]) -> dict[str | None, list[str]]:
+    """The image files that no result reads, by the stem that they seem to correct, or else under None."""
+    stems = {result.stem.casefold(): result.stem for result in results}
+    read = {name.casefold() for result in results for name in result.files}
+    # By inode, as some file systems find a name in any letter case.
+    edits = {path.lstat().st_ino for result in results for _, path in phase_edits(folder, result)}
+    unread = defaultdict(list)
+    for path in sorted(folder.iterdir()):
+        name = volume_stem(path)
+        if name and path.name.casefold() not in read and path.lstat().st_ino not in edits:
+            # The result's own stem may end in such a word too, so the longest one wins.
+            starts = (
+                name[:end].casefold() for end in range(len(name), 0, -1) if _SUFFIX.fullmatch(name, end)
+            )
+            unread[next((stems[start] for start in starts if start in stems), None)].append(path.name)
+    return unread
+
+
+def refuse_misnamed(result: Result, names: list[str] | None) -> None:
+    """A correction that went unread would leave the model's mask to be measured, and to become a label."""
+    if names:
+        phases = [f"_{phase}" for phase in result.measurement.phases] or [""]
+        edits = " or ".join(f"{result.stem}{phase}_edited" for phase in phases)
+        raise UserError(
+            f"{names[0]} looks like a correction, but is not read under that name. Save it over "
+            f"{MASK.format(result.stem)}, name a single frame {edits}, or move it out of the folder."
+        )
 
 
 def image_of(folder: Path, result: Result) -> tuple[Image, bool]:

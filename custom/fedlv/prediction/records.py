@@ -53,6 +53,8 @@ class Result:
     predicted_frames: list[int] = field(default_factory=list)  # `frame_checksums` of the model's mask
     measured_frames: list[int] = field(default_factory=list)
     drawn: list[str] = field(default_factory=list)  # the structures in the mask when it was last measured
+    predicted: Measurement | None = None  # the model's own, for when every edit is taken back
+    reviews_taken: int = 0  # from review.html, which then forgets the ticks that it kept
     format_version: int = _FORMAT_VERSION
 
     @classmethod
@@ -64,6 +66,7 @@ class Result:
             "study": Study(**stored["study"]),
             "origin": Origin(**stored["origin"]),
             "measurement": Measurement.of(stored["measurement"]),
+            "predicted": Measurement.of(stored["predicted"]) if stored.get("predicted") else None,
             "acquisition": Acquisition(**stored["acquisition"]),
         }
         return cls(**{**stored, **parts})

@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -46,16 +46,20 @@ def take_decisions(folder: ResultsFolder, review: Path) -> None:
     if not review.is_file():
         raise UserError(f"{review}: no such file. Give the file that the review page saved.")
     table, by_mask = folder.table(), {MASK.format(stem): each for stem, each in folder.results.items()}
+    reviewed = []
     for place, cells in read_table(review, ("mask file", "input checksum", "accepted", "dropped slices")):
         result = by_mask.get(cells["mask file"].removeprefix("'"))
         rows = rows_of(table, result) if result else []
-        if not rows or table.cell(rows[0], "input_checksum") != cells["input checksum"]:
+        if not (result and rows) or table.cell(rows[0], "input_checksum") != cells["input checksum"]:
             raise UserError(
                 f"{place}: {folder.path} has no such study. Give the file saved from its own page."
             )
         table.clear(rows[0], DECISIONS)
         table.fill(rows[0], {column: cells[plain_key(column)] for column in DECISIONS})
+        reviewed.append(result)
     table.save()
+    for result in reviewed:
+        folder.register(replace(result, reviews_taken=result.reviews_taken + 1))
 
 
 def write_review(folder: ResultsFolder) -> Path:
@@ -101,5 +105,5 @@ def _entry(folder: ResultsFolder, table: Table, result: Result) -> dict[str, Any
         "doubts": _doubts(result),
         "accepted": decision.accepted,
         "dropped": decision.dropped_slices,
-        "version": sum(result.measured_frames),
+        "version": [sum(result.measured_frames), result.reviews_taken],
     } | {kind: quote(os.fsencode(name)) for kind, name in pictures.items() if (folder.path / name).exists()}

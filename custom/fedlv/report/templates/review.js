@@ -12,7 +12,7 @@ const NUMBERS = {
 };
 let current, beat, sheet, frame = 0, timer;
 
-// Decisions outlive a reload, until the mask or the folder's own decision changes.
+// Decisions outlive a reload, until the folder has taken them, or its mask or own decision changes.
 const decisionOf = study => [study.accepted, study.dropped];
 for (const study of STUDIES) {
   study.stored = JSON.stringify(decisionOf(study));

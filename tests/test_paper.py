@@ -1,6 +1,7 @@
 """The spreads and cohorts that sites send, and the tables, figures and text that are made of them."""
 
 import json
+import re
 from xml.etree import ElementTree
 
 import numpy as np
@@ -16,6 +17,7 @@ from fedlv.measures.cohort import Scanner
 from fedlv.measures.intervals import agreement
 from fedlv.measures.pooling import pool_models
 from fedlv.measures.scores import summarise
+from fedlv.report.figures import learning_curves
 from fedlv.report.methods import aggregation_note
 from fedlv.report.pages import write_reports
 from fedlv.report.paper import agreements
@@ -115,3 +117,12 @@ def test_a_study_gives_tables_figures_and_a_draft_and_keeps_an_edited_one(tmp_pa
 def test_the_report_says_whether_updates_were_masked_and_why_not(aggregation, settings, words):
     stored = {"sites": ["a", "b"], "method": "fedavg"} | settings
     assert words in aggregation_note({"aggregation": aggregation, "settings": stored})
+
+
+def test_a_dice_curve_is_a_line_although_only_some_rounds_are_validated():
+    scores = {1: {"lv": {"dice": 0.6}}, 2: {}, 3: {"lv": {"dice": 0.9}}}
+    rounds = [
+        {"number": number, "overall": each, "validation": {}, "losses": {}} for number, each in scores.items()
+    ]
+    svg = learning_curves(rounds, []).decode()
+    assert re.search(r'<path d="M [\d.\s]+L [\d.\s]+" clip-path="[^"]+" style="[^"]*stroke: #000000', svg)

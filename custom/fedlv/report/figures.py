@@ -88,11 +88,11 @@ def learning_curves(rounds: Sequence[Mapping[str, Any]], sites: Sequence[str]) -
     """Each structure's validation Dice, and the training loss, from the `rounds` of results.json."""
     structures = structures_named({name for each in rounds for name in each["overall"]})
     figure, panels = _new_figure([*(f"Dice, {each.title}" for each in structures), "Training loss"])
-    numbers = [each["number"] for each in rounds]
+    validated = [each for each in rounds if each["overall"]]  # a long study validates only some rounds
 
     def draw(panel: Axes, values: Sequence[float | None], **style: Any) -> None:
         panel.plot(
-            numbers,
+            [each["number"] for each in (rounds if panel is panels[-1] else validated)],
             [math.nan if value is None else value for value in values],
             marker=".",
             markersize=3,
@@ -101,9 +101,9 @@ def learning_curves(rounds: Sequence[Mapping[str, Any]], sites: Sequence[str]) -
 
     for panel, structure in zip(panels, (each.name for each in structures), strict=False):
         for number, site in enumerate(sites):
-            dice = [each["validation"].get(site, {}).get(structure, {}).get("dice") for each in rounds]
+            dice = [each["validation"].get(site, {}).get(structure, {}).get("dice") for each in validated]
             draw(panel, dice, label=site, color=_colour(number), linewidth=1)
-        overall = [each["overall"].get(structure, {}).get("dice") for each in rounds]
+        overall = [each["overall"].get(structure, {}).get("dice") for each in validated]
         draw(panel, overall, label="all sites", color="black")
         panel.set_ylim(0.5 if max(value or 0 for value in overall) > 0.75 else 0, 1)
     for number, site in enumerate(sites):

@@ -56,6 +56,12 @@ def test_a_table_pairs_its_rows_and_gives_height_and_weight(tmp_path):
     assert np.array_equal(cine[:, :2], TINY.voxels[:, :2]) and not np.ptp(cine[1, 2])
 
 
+def test_two_subjects_with_one_scan_are_refused_rather_than_given_one_row(tmp_path):
+    (tmp_path / "list.csv").write_text("subject,image\nA,x.nii\nB,x.nii\n")
+    with pytest.raises(UserError, match="'A' and 'B' have the same scan"):
+        found(tmp_path / "list.csv", tmp_path)
+
+
 def test_a_pacs_export_is_divided_by_study_whatever_its_folders(tmp_path):
     root = tmp_path / "pacs"
     export(changed(classic(TINY), PatientID="A"), root / "own folder/DICOM")

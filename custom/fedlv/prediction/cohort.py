@@ -92,9 +92,15 @@ def _in_table(table: Path) -> list[Study]:
     if not subjects:
         raise UserError(f"{table}: lists no scans. Add a row for each.")
     studies = []
+    owners: dict[str, str] = {}
     for subject, phases in subjects.items():
         found, body = list(_studies_of(subject, phases)), bodies[subject]
         for study in found:
+            if (owner := owners.setdefault(study.input_path, subject)) != subject:
+                raise UserError(
+                    f"{table}: '{owner}' and '{subject}' have the same scan, {study.input_path}. "
+                    "Correct one, or delete its row."
+                )
             name = subject if len(found) == 1 or study.kind == "pair" else f"{subject}/{study.name}"
             studies.append(
                 replace(

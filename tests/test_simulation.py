@@ -123,7 +123,8 @@ def test_a_quorum_goes_on_without_a_site_that_refuses_and_filters_act_before_mas
         for name, values in Model.load(tmp_path / "workspace/global").weights.items()
         if "running_mean" in name
     ]
-    assert 0 < np.abs(np.concatenate(statistics)).max() < 1e-4
+    # They began at 0, and the filter allows 1e-5 for each of 4 steps in each of 4 rounds.
+    assert np.abs(np.concatenate(statistics)).max() == pytest.approx(16e-5, rel=0.01)
 
 
 def test_the_paper_job_has_the_papers_settings():

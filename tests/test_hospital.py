@@ -203,7 +203,7 @@ def test_a_study_under_way_refuses_other_data_settings_or_lost_state(data, tmp_p
 
 def test_a_deployed_site_refuses_to_pool_scans_and_keeps_the_stricter_limit(data, tmp_path):
     def kit(**limits):
-        return KitConfig.parse({"state": "/state", "privacy": limits}, source="test")
+        return KitConfig.parse({"state": tmp_path, "privacy": limits}, source="test")
 
     approve(SiteState(tmp_path / "state"), SETTINGS.changed(method="centralised"))
     with reports("simulation_only"):

@@ -11,10 +11,6 @@ from fedlv.settings import Settings
 ALLOCATOR = {
     # Otherwise it hands each batch's tensors back to the system, and faults them in again.
     "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
-    "MALLOC_TRIM_THRESHOLD_": str(256 * 2**20),
-    # Huge pages, which need a heap that grows in large steps.
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
-    "MALLOC_TOP_PAD_": str(16 * 2**20),
 }
 
 

@@ -18,7 +18,7 @@ from fedlv.learning.evidence import Evidence
 from fedlv.learning.inference import Segmenter
 from fedlv.learning.loss import with_unlabelled_from
 from fedlv.learning.network import build_network, get_weights
-from fedlv.learning.package import BaseRules, Model
+from fedlv.learning.package import BaseRules, Model, SearchRules
 from fedlv.learning.search import HeartSearch
 from fedlv.measures.accuracy import dice
 from fedlv.measures.quality import SURE, contrast_flags, stack_flags
@@ -194,6 +194,24 @@ def test_a_childs_heart_is_found_and_outlined(segmenter, heart):
     volume, masks = heart
     found = segmenter.segment(Volume(volume.voxels[:1], tuple(np.multiply(volume.spacing, 0.6))))
     assert dice(found.mask[0] == 1, masks[0] == 1) > 0.9
+
+
+def test_an_infants_heart_is_found_only_by_magnifying_it(demo, heart):
+    model, (volume, masks) = Model.load(demo / "global"), heart
+    infant = Volume(volume.voxels[4:5], tuple(np.multiply(volume.spacing, (0.7, 0.36, 0.36))))
+    scores = []
+    for rules in (SearchRules(), SearchRules(magnification=1)):
+        package = Model(model.description.model_copy(update={"search": rules}), model.weights)
+        found = Segmenter(package, torch.device("cpu")).segment(infant)
+        scores.append(dice(found.mask[0] == 1, masks[4] == 1))
+    assert scores[0] > max(0.85, scores[1] + 0.02)
+
+
+def test_only_a_network_that_sees_hearts_in_black_is_given_no_retries(demo, segmenter):
+    trained = Model.load(demo / "global")
+    fresh = Model(trained.description, get_weights(trained.description.network.build()))
+    assert segmenter._description == trained.description
+    assert Segmenter(fresh, torch.device("cpu"))._description.search.magnification == 1
 
 
 def test_one_noisy_frame_lowers_the_confidence(segmenter, heart):

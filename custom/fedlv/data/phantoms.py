@@ -61,13 +61,15 @@ def beating_heart(scanner: Scanner, seed: list[int], times: np.ndarray) -> tuple
     relaxed_radius, relaxed_length = rng.uniform(21, 32), rng.uniform(72, 88)
     relaxed_wall, shortening = rng.uniform(6, 10), rng.uniform(0.12, 0.36)
 
+    thinning = np.minimum(1, 0.5 + depth / 25)  # of the wall, towards the valve
+
     images, masks = [], []
     for time in times:
         squeeze = shortening * (1 - np.cos(np.pi * np.interp(time, [0, _SYSTOLE_END, 1], [0, 1, 2]))) / 2
         radius, wall = relaxed_radius * (1 - squeeze), relaxed_wall * (1 + 1.3 * squeeze)
         length = relaxed_length * (1 - squeeze / 3)
         cavity = np.hypot(distance / radius, depth / length) < 1
-        heart = np.hypot(distance / (radius + wall), depth / (length + wall)) < 1
+        heart = np.hypot(distance / (radius + wall * thinning), depth / (length + wall)) < 1
         right = ((septal - radius) / (1.3 * radius)) ** 2 + (lateral / (1.6 * radius)) ** 2 + (
             depth / length
         ) ** 2 < 1

@@ -1,6 +1,6 @@
 """Segmenting a scan that has no label: search the whole field of view, then segment the heart."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -13,11 +13,14 @@ from fedlv.learning.cleanup import rim_of, to_mask
 from fedlv.learning.crops import Box, Point, content_box
 from fedlv.learning.ends import beyond_the_base
 from fedlv.learning.evidence import Evidence
-from fedlv.learning.package import Model
+from fedlv.learning.package import Description, Model
 from fedlv.learning.probabilities import Probabilities
-from fedlv.learning.search import HeartSearch
+from fedlv.learning.search import HeartSearch, share_of_slices
 from fedlv.learning.views import Views
+from fedlv.measures.quality import SURE
 from fedlv.measures.volumes import failed_frames
+
+_HEART_IN_BLACK = 0.05  # a network after one round gave 0.12 or more, and trained ones under 0.01
 
 
 @dataclass(frozen=True)
@@ -44,18 +47,32 @@ class Segmenter:
     def __init__(self, model: Model, device: torch.device) -> None:
         self.preprocessing = model.description.preprocessing
         self.structures = model.structures
-        self._description = model.description
         self._network = Probabilities(model.description.network, model.weights, device)
+        self._description = model.description
+        if _sees_hearts_in_black(self._network, self.preprocessing.crop_size):
+            self._description = _with_one_look(model.description)
         self._referee = (
             Probabilities(model.description.network, model.referee, device) if model.referee else None
         )
-        self._search = HeartSearch(model.description, self._network)
+        self._search = HeartSearch(self._description, self._network)
 
     def segment(self, volume: Volume) -> Segmentation:
-        """Find the heart, and segment every frame."""
-        content = content_box(volume.voxels)
-        for rivals in self._search.likely_centres(volume, content):
-            attempts = (self._attempt(volume, centre, content) for centre in rivals)
+        """Find the heart, and segment every frame. An unsure result is tried again, as a small child's."""
+        content, rules = content_box(volume.voxels), self._description.search
+        found = self._find(volume, content)
+        if found.confidence < SURE and self.preprocessing.spacing_mm and rules.magnification > 1:
+            small = self._find(volume, content, rules.magnification)
+            # Magnified, a vessel can look like a ventricle too, but on few slices.
+            needed = rules.convincing if share_of_slices(small.mask) >= rules.most_slices else SURE
+            if small.confidence > max(found.confidence, needed):
+                return small
+        return found
+
+    def _find(self, volume: Volume, content: Box, magnification: float = 1) -> Segmentation:
+        depth, row, column = volume.spacing
+        seen = replace(volume, spacing=(depth, row * magnification, column * magnification))
+        for rivals in self._search.likely_centres(seen, content):
+            attempts = (self._attempt(seen, centre, content) for centre in rivals)
             accepted = (
                 each
                 for each in attempts
@@ -90,6 +107,18 @@ class Segmenter:
         edge = rim_of(np.pad(~views.seen, 1, constant_values=True)[None])[0, 1:-1, 1:-1]
         found = Segmentation(mask, bool(heart[..., edge].any()), float(usable.min()) if usable.size else 0.0)
         return _Attempt(found, clarity, evidence.likeness * _company(heart))
+
+
+def _sees_hearts_in_black(network: Probabilities, size: int) -> bool:
+    """Whether the network is so little trained that it cannot tell even an empty image from a heart."""
+    return bool(np.median(network(np.zeros((1, size, size), np.uint8)).sum(axis=1)) > _HEART_IN_BLACK)
+
+
+def _with_one_look(description: Description) -> Description:
+    """Such a network is unsure of every scan, so it would make every retry, and gain from none."""
+    search = description.search.model_copy(update={"other_white_percentiles": (), "magnification": 1})
+    network = description.network.model_copy(update={"test_time_flips": False})
+    return description.model_copy(update={"search": search, "network": network})
 
 
 def _company(masks: np.ndarray) -> float:

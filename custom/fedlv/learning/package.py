@@ -63,6 +63,7 @@ class SearchRules(Record):
     min_confidence_on_few_slices: _Share = 0.72
     some_slices: _Share = 0.35
     convincing: _Share = 0.78
+    magnification: float = Field(1.6, ge=1, le=4)
 
 
 class BaseRules(Record):

@@ -56,7 +56,7 @@ class HeartSearch:
         A small cavity is mostly edge, and so never clear. The scan's `confidence` can speak for it.
         """
         rules, cavity = self.description.search, mask == CAVITY.value
-        share = cavity.any(axis=(0, 2, 3)).mean()
+        share = share_of_slices(mask)
         largest_ml = np.count_nonzero(cavity, axis=(1, 2, 3)).max() * math.prod(spacing) / 1000
         clear = clarity >= (
             rules.min_confidence if share >= rules.most_slices else rules.min_confidence_on_few_slices
@@ -99,6 +99,11 @@ class HeartSearch:
         if not mask.any():
             return 0.0, point
         return Evidence.of(shares[:, 0], mask).likeness, window.to_image(cavity_centre(mask))
+
+
+def share_of_slices(mask: np.ndarray) -> float:
+    """The share of a (frames, slices, rows, columns) mask's slices that have a cavity in some frame."""
+    return float((mask == CAVITY.value).any(axis=(0, 2, 3)).mean())
 
 
 def _sample(volume: Volume, slices: int, frames: int) -> np.ndarray:

@@ -1,6 +1,9 @@
 """The commands. Each imports what it needs when it runs, so that help is instant and `check` skips torch."""
 
+import atexit
+import gc
 import io
+import os
 import signal
 import sys
 from pathlib import Path
@@ -9,7 +12,10 @@ from typing import Annotated
 import typer
 
 from fedlv import __version__
+from fedlv.allocator import keep_freed_memory
 from fedlv.errors import UserError, is_out_of_memory
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
@@ -285,6 +291,11 @@ def main() -> None:
     for ending in (signal.SIGTERM, signal.SIGHUP):  # clean up, as on Ctrl-C
         if signal.getsignal(ending) == signal.SIG_DFL:
             signal.signal(ending, signal.default_int_handler)
+    # Imports make a million objects that are no garbage, and Python would walk them again and again.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
+    keep_freed_memory()
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and starve the workers
     try:
         app()
     except UserError as error:

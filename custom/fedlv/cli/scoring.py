@@ -9,6 +9,7 @@ from rich.progress import track
 
 from fedlv.cli.display import console, show_scores, show_table
 from fedlv.data.checks import require_sound
+from fedlv.data.scan import Scan
 from fedlv.data.site import Site, open_site
 from fedlv.errors import UserError
 from fedlv.files import claim_folder, exclusive
@@ -18,12 +19,14 @@ from fedlv.hospital.tracing import find_exposure
 from fedlv.learning.device import choose_device
 from fedlv.learning.inference import Segmenter
 from fedlv.learning.package import Model
+from fedlv.measures.scan_scores import ScanScore
 from fedlv.report.agreement_tables import agreement_tables
 from fedlv.report.evaluation import EVALUATION, GROUP_TITLES, Evaluation
 from fedlv.report.html import PAGE
 from fedlv.report.pages import write_reports
 from fedlv.report.wording import PAPILLARY_NOTE, PHANTOM_NOTE
 from fedlv.settings import parse_assignments
+from fedlv.workers import in_order, workers_for
 
 
 def evaluate_model(package: Path, folder: Path, out: Path, device: str = "auto") -> None:
@@ -55,9 +58,15 @@ def _evaluate(package: Path, model: Model, site: Site, device: torch.device) -> 
     print(f"Scoring {len(site.scans)} scans on {device}", flush=True)
     segmenter, scores = Segmenter(model, device), []
     notes = [f"Left out, because they have no labels: {site.unlabelled}."] if site.unlabelled else []
-    for scan in track(site.reader().each(site.scans), "", len(site.scans), console=console, transient=True):
-        scores.append(score_scan("evaluated", segmenter, scan, oracle_crop=False)[0])
-        notes += scan.notes
+
+    def scored(scan: Scan) -> tuple[ScanScore, tuple[str, ...]]:
+        loaded = site.reader().read(scan)
+        return score_scan("evaluated", segmenter, loaded, oracle_crop=False)[0], loaded.notes
+
+    outcomes = in_order(scored, site.scans, workers_for(len(site.scans), device.type))
+    for score, left_out in track(outcomes, "", len(site.scans), console=console, transient=True):
+        scores.append(score)
+        notes += left_out
     return Evaluation(
         model=str(package.resolve()),
         weights_sha256=model.checksum(),

@@ -17,6 +17,7 @@ from fedlv.data.scan import LabelledScan, Scan
 from fedlv.data.site import Site
 from fedlv.data.splits import split_subjects
 from fedlv.errors import UserError
+from fedlv.workers import in_order, workers_for
 
 _MAX_ES_TO_ED = 1.05  # the weakest real hearts gave 0.9
 
@@ -121,7 +122,7 @@ def check_site(site: Site) -> list[str]:
 
 def require_sound(*sites: Site) -> list[str]:
     """Raise `UserError` with every problem at these sites, and every heart at two. Returns their notes."""
-    findings = [inspect_site(site) for site in sites]
+    findings = list(in_order(inspect_site, sites, workers_for(len(sites))))
     if problems := [problem for found in findings for problem in found.problems] + _at_two_sites(findings):
         raise UserError("\n".join(["The data cannot be used until this is put right:", *problems]))
     return [note for found in findings for note in found.notes]

@@ -27,7 +27,7 @@ def content_key(image: np.ndarray) -> bytes:
 
 def texture_of(image: np.ndarray) -> np.ndarray:
     """(slices, 24, 24): whether each patch of a slice is brighter (1) or darker (-1) than those around it."""
-    patches = np.array([resize_local_mean(plane, (_SIDE, _SIDE), preserve_range=True) for plane in image])
+    patches = resize_local_mean(image, (_SIDE, _SIDE), preserve_range=True, channel_axis=0)
     difference = patches - ndimage.median_filter(patches, (1, 3, 3))
     # Even padding differs by rounding, in a pattern that all scans of its size would share.
     return (np.sign(difference) * (np.abs(difference) > 1e-5 * np.abs(patches).max())).astype(np.int8)

@@ -11,14 +11,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+from fedlv.workers import available_cores
+
 CORES_VARIABLE = "FEDLV_CORES"  # names a folder from `offer_cores`
 _POLL_SECONDS = 0.015
 _DEFERENCE_SECONDS = 1.0  # a larger site that leaves a core idle for this long has died or hangs
-
-
-def available_cores() -> int:
-    """The cores on which this process may run."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def threads_for_each(sites_at_once: int) -> int:

@@ -30,11 +30,11 @@ def evaluate(
 ) -> list[ScanScore]:
     """Score the site's model and the global one, and keep slices of the former's worst and best cases."""
     scores = []
-    notable: list[tuple[ScanScore, np.ndarray]] = []
+    notable: list[tuple[ScanScore, LabelledScan, np.ndarray]] = []
     for scan in scans:
         score, predicted = score_scan("personalized", personalized, scan)
         scores.append(score)
-        notable.append((score, _review_slices(personalized, scan, predicted)))
+        notable.append((score, scan, predicted))
         notable.sort(key=lambda case: case[0].lv_dice)
         del notable[_WORST_CASES:-1]
         if shared is personalized:
@@ -42,10 +42,10 @@ def evaluate(
         elif shared:
             scores.append(score_scan("global", shared, scan)[0])
     with atomic_writer(state.slices) as file:
-        np.savez_compressed(file, *(planes for _, planes in notable))
+        np.savez_compressed(file, *(_review_slices(personalized, scan, mask) for _, scan, mask in notable))
     rows = [score.row() for score in scores]
     write_csv(state.scores.with_suffix(".csv"), columns_of(rows), rows)
-    reviewed = [score.row() for score, _ in notable]
+    reviewed = [score.row() for score, *_ in notable]
     write_json(
         state.scores,
         {"format_version": FORMAT_VERSION, "phantom": phantom, "scans": rows, "reviewed": reviewed},

@@ -3,15 +3,11 @@
 import os
 from pathlib import Path
 
-from fedlv.hospital.cores import CORES_VARIABLE, available_cores, offer_cores, threads_for_each
+from fedlv.allocator import ALLOCATOR
+from fedlv.hospital.cores import CORES_VARIABLE, offer_cores, threads_for_each
 from fedlv.methods import method_for
 from fedlv.settings import Settings
-
-# glibc's allocator. benchmarks/allocator.py measures each entry alone.
-ALLOCATOR = {
-    # Otherwise it hands each batch's tensors back to the system, and faults them in again.
-    "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
-}
+from fedlv.workers import available_cores
 
 
 def thread_share(settings: Settings) -> int:

@@ -43,7 +43,7 @@ class Guarded:
         with suppress(psutil.NoSuchProcess):
             for process in psutil.Process(self._guard.pid).children(recursive=True):
                 with suppress(psutil.NoSuchProcess):
-                    if option in (words := process.cmdline()):
+                    if option in (words := " ".join(process.cmdline()).split()):
                         found[words[words.index(option) + 1]] = process
         return found
 

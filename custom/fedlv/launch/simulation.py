@@ -16,7 +16,6 @@ from fedlv.errors import UserError
 from fedlv.federation.places import OUT_VARIABLE, SITES_VARIABLE
 from fedlv.files import claim_folder, exclusive, read_json
 from fedlv.hospital.enrolment import enrol, require_enough_subjects, with_store
-from fedlv.hospital.inheritance import inherit_subsets
 from fedlv.hospital.state import SiteState
 from fedlv.launch.bundle import stage_job
 from fedlv.launch.cores import run_environment
@@ -97,6 +96,8 @@ def simulate(
         _require_sites_records(folder)
         for name, site in sites.items():
             if start_from:
+                from fedlv.hospital.inheritance import inherit_subsets  # which imports torch
+
                 inherit_subsets(start_from, site, site_state(out, name), settings)
             enrol(site, site_state(out, name), settings, checked=True)
         if study.extended:
@@ -107,12 +108,14 @@ def simulate(
         # The simulator wipes its workspace, and cannot cope with a space in the path.
         with TemporaryDirectory(prefix="fedlv-") as scratch:
             staged, workspace = Path(scratch, "job"), Path(scratch, "workspace")
-            stage_job(job, settings, staged, start=Model.load(start_from) if start_from else None)
+            start = Model.load(start_from) if start_from else None
+            stage_job(job, settings, staged, with_code=False, start=start)
+            (staged / "app" / "custom").mkdir()  # with one, NVFlare lets a job name classes of its own
             # NVFlare's own account of a round is dozens of lines, which take time and bury ours.
             env = {"FL_LOG_LEVEL": "WARNING"} | run_environment(settings, Path(scratch))
             env |= {SITES_VARIABLE: str(federation.resolve()), OUT_VARIABLE: str(folder.root)}
-            command = [sys.executable, "-m", "nvflare.private.fed.app.simulator.simulator", str(staged)]
-            command += ["-w", str(workspace), "-c", ",".join(sites), "-t", str(len(sites))]
+            command = [sys.executable, "-P", "-m", "fedlv.launch.simulator", str(staged), str(workspace)]
+            command += sites
             simulator = Guarded(command, log=folder.root / "simulator.log", env=env, lock=lock)
             try:
                 _follow(simulator, set(sites), folder, watch)

@@ -7,13 +7,13 @@ from base64 import b64encode
 from collections.abc import Sequence
 
 import numpy as np
-from matplotlib.image import imsave
-from skimage.measure import approximate_polygon, find_contours
+from PIL.Image import fromarray
 
 from fedlv.anatomy import CAVITY, Structure
 from fedlv.data.images import Image
 from fedlv.measures.volumes import volume_ml
 from fedlv.report.bullseye import bullseye
+from fedlv.report.outlines import outlines_of
 from fedlv.report.overlays import around_mask
 
 _MAX_TILE_PIXELS = 256
@@ -74,19 +74,20 @@ def _tiles_across(tiles: np.ndarray) -> int:
 
 def _sheet(tiles: np.ndarray) -> str:
     """A square JPEG of the tiles, frame by frame. Each slice has its own window, as coils shade some."""
-    darkest, brightest = np.percentile(tiles, [0.5, 99], axis=(0, 2, 3), keepdims=True)
+    darkest, brightest = np.percentile(tiles[..., ::2, ::2], [0.5, 99], (0, 2, 3), keepdims=True).astype(
+        np.float32
+    )
     levels = (255 * ((tiles - darkest) / np.maximum(brightest - darkest, 1e-12)).clip(0, 1)).astype(np.uint8)
     across, (height, width) = _tiles_across(tiles), tiles.shape[2:]
     padded = np.zeros((across**2, height, width), np.uint8)
     padded[: levels.size // (height * width)] = levels.reshape(-1, height, width)
     sheet = padded.reshape(across, across, height, width).swapaxes(1, 2).reshape(across * height, -1)
     content = io.BytesIO()
-    imsave(content, np.dstack([sheet] * 3), format="jpeg", pil_kwargs={"quality": 85})
+    fromarray(sheet).save(content, "jpeg", quality=85)
     return f"data:image/jpeg;base64,{b64encode(content.getvalue()).decode()}"
 
 
 def _path(region: np.ndarray) -> str:
     """The region's outlines as an SVG path, in half pixels from the tile's corner."""
-    outlines = find_contours(np.pad(region, 1), 0.5) if region.any() else []
-    corners = ((2 * approximate_polygon(each, 0.3)[:, ::-1] - 1).astype(int) for each in outlines)
+    corners = ((2 * each + 1).astype(int) for each in outlines_of(region))
     return "".join("M" + " ".join(map(str, each.ravel().tolist())) + "Z" for each in corners)

@@ -36,7 +36,7 @@ def _new_figure(titles: Sequence[str], *, share_y: bool = False) -> tuple[Figure
 def png(figure: Figure) -> bytes:
     """The content of the figure's PNG file."""
     content = io.BytesIO()
-    figure.savefig(content, format="png")
+    figure.savefig(content, format="png", pil_kwargs={"compress_level": 1})
     return content.getvalue()
 
 

@@ -8,14 +8,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from skimage.measure import find_contours
 
 from fedlv.anatomy import CAVITY, STRUCTURES, structures_named
 from fedlv.data.images.volume import TOWARDS_APEX, Spacing
 from fedlv.report.figures import png
+from fedlv.report.outlines import outlines_of
 
 _MARGIN_MM = 25
-_WIDTH_INCHES = 12
+_WIDTH_INCHES, _GAP_INCHES = 12, 0.1
 _TITLE_CHARACTERS = 150
 _MAX_TILE_PIXELS = 512
 Strip = tuple[np.ndarray, np.ndarray | None]  # a (slices, rows, columns) stack, and its mask if it has one
@@ -58,12 +58,16 @@ def overlay_sheet(
     """
     mosaics = {name: _Mosaic(*strip, per_row) for name, strip in strips.items()}
     heights: list[float] = [_WIDTH_INCHES * min(mosaic.height_to_width, 8.0) for mosaic in mosaics.values()]
-    heights += [] if curve is None else [2.4]
+    heights += [] if curve is None else [2.0]
     lines = textwrap.wrap(title, _TITLE_CHARACTERS, max_lines=6)
-    figure = Figure(figsize=(_WIDTH_INCHES, sum(heights) + 0.2 * len(lines) + 0.3), dpi=110)
-    figure.set_layout_engine("constrained")
-    figure.suptitle("\n".join(lines), fontsize=10, x=0.01, ha="left", parse_math=False)
-    panels = figure.subplots(len(heights), 1, squeeze=False, height_ratios=heights)[:, 0]
+    # Placed by hand: a layout engine would draw everything twice.
+    top, bottom = 0.17 * len(lines) + 0.15, _GAP_INCHES if curve is None else 0.5
+    height = top + sum(heights) + _GAP_INCHES * (len(heights) - 1) + bottom
+    figure = Figure(figsize=(_WIDTH_INCHES + 0.8, height), dpi=110)
+    figure.text(0.01, 1 - 0.08 / height, "\n".join(lines), fontsize=10, va="top", parse_math=False)
+    placing = {"left": 0.055, "right": 0.992, "top": 1 - top / height, "bottom": bottom / height}
+    placing["hspace"] = _GAP_INCHES * len(heights) / sum(heights)
+    panels = figure.subplots(len(heights), 1, squeeze=False, height_ratios=heights, gridspec_kw=placing)[:, 0]
     for panel, (name, mosaic) in zip(panels, mosaics.items(), strict=False):
         mosaic.draw(panel)
         panel.set_ylabel(name, fontsize=9, parse_math=False)
@@ -92,7 +96,7 @@ class _Mosaic:
             shade = {"facecolor": "black", "alpha": 0.6, "linewidth": 0, "pad": 1}
             panel.text(left + 1, top + 1, str(number), color="white", fontsize=9, va="top", bbox=shade)
         darkest, brightest = np.percentile(self._image, [0.5, 99])
-        panel.imshow(picture, cmap="gray", vmin=darkest, vmax=brightest)
+        panel.imshow(picture, cmap="gray", vmin=darkest, vmax=brightest, interpolation="nearest")
         # The cavity comes last, so that its contour lies on top of the wall's inner one.
         for structure in sorted(structures_named(STRUCTURES), key=lambda each: each is CAVITY):
             outlines = list(self._outlines(structure.value))
@@ -101,8 +105,7 @@ class _Mosaic:
 
     def _outlines(self, value: int) -> Iterator[np.ndarray]:
         for plane, corner in zip(() if self._mask is None else self._mask, self._corners, strict=False):
-            for outline in find_contours(np.pad(plane == value, 1), 0.5):
-                yield outline[:, ::-1] - 1 + corner
+            yield from (outline + corner for outline in outlines_of(plane == value))
 
 
 def _draw_curve(

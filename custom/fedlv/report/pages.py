@@ -1,6 +1,8 @@
 """The federation's page, from what the server received, and each site's own page, from what it kept."""
 
 from collections.abc import Mapping
+from functools import partial
+from operator import call
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,7 @@ from fedlv.report.paper_files import write_paper
 from fedlv.report.revisions import write_keeping_earlier
 from fedlv.report.score_tables import ScoreSheet
 from fedlv.report.table import Table
+from fedlv.workers import in_order, workers_for
 
 _OUTCOMES = {True: "keeps its fine-tuned model", False: "keeps the model as trained", None: "withheld"}
 
@@ -39,7 +42,8 @@ def write_reports(folder: Path) -> list[Path]:
             f"{folder}: no results.json or scores.json. Give the folder of a finished run or site."
         )
     sites = [SiteState(path.parent) for path in sorted(folder.glob("sites/*/scores.json"))]
-    return [write_federation_page(folder), *map(write_site_page, sites)]
+    pages = [partial(write_federation_page, folder), *(partial(write_site_page, site) for site in sites)]
+    return list(in_order(call, pages, workers_for(len(pages))))
 
 
 def write_federation_page(folder: Path) -> Path:

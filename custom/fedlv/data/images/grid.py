@@ -1,6 +1,5 @@
 """Where a volume's voxels lie, and NIfTI files written on that grid."""
 
-import gzip
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 import nibabel as nib
 import numpy as np
+from isal.igzip import IGzipFile
 
 from fedlv.files import atomic_writer
 
@@ -51,5 +51,5 @@ class NiftiGrid:
         stored = np.moveaxis(array, (0, 1), (3, self.slice_axis)).reshape(self.header.get_data_shape())
         kind = nib.Nifti2Image if isinstance(self.header, nib.Nifti2Header) else nib.Nifti1Image
         # With no name or time in the gzip header, the same array always gives the same bytes.
-        with atomic_writer(path) as file, gzip.GzipFile("", "wb", 1, file, mtime=0) as packed:
+        with atomic_writer(path) as file, IGzipFile("", "wb", 1, file, mtime=0) as packed:
             kind(stored, None, self.header, dtype=stored.dtype).to_stream(packed)

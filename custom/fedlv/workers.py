@@ -1,0 +1,83 @@
+"""Working on several studies, sites or pages at once, each in a copy of this process."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from multiprocessing.process import BaseProcess
+from typing import Any, TypeVar
+
+from fedlv.errors import UserError
+
+_MAX_WORKERS = 8  # each holds a study in memory
+_AHEAD = 2  # items begun for each worker, and so the most that a kill can waste
+_Item = TypeVar("_Item")
+_Outcome = TypeVar("_Outcome")
+_job: tuple[Callable[[Any], Any], Sequence[Any]]  # a worker's own
+
+
+def available_cores() -> int:
+    """The cores on which this process may run."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def workers_for(items: int, device: str = "cpu") -> int:
+    """One more than the cores, or than OMP_NUM_THREADS, so that none waits for a disk or for the last item.
+
+    Only Linux copies a process safely, and never one that uses a GPU.
+    """
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    cores = int(asked) if asked.isdecimal() else available_cores()
+    can_fork = sys.platform == "linux" and device == "cpu" and not multiprocessing.current_process().daemon
+    return min(items, cores + 1, _MAX_WORKERS) if can_fork and cores > 1 else 1
+
+
+def in_order(
+    work: Callable[[_Item], _Outcome], items: Sequence[_Item], workers: int
+) -> Generator[_Outcome, None, None]:
+    """`map(work, items)`. The workers see this process as it is when the first outcome is asked for."""
+    if workers <= 1:
+        yield from map(work, items)
+        return
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _begin, (work, items))
+    begun: deque[Future[_Outcome]] = deque()
+    try:
+        for number in range(len(items)):
+            begun.append(pool.submit(_work_on, number))
+            if len(begun) == _AHEAD * workers:
+                yield begun.popleft().result()
+        while begun:
+            yield begun.popleft().result()
+    except BrokenProcessPool:
+        raise UserError(
+            "A worker was killed, most likely for lack of memory. Run the command again; "
+            "with OMP_NUM_THREADS=1 it does one thing at a time."
+        ) from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _begin(work: Callable[[Any], Any], items: Sequence[Any]) -> None:
+    global _job
+    _job = work, items
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)  # more would wait for ever on threads that were not copied
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threading.Thread(target=_end_with, args=[multiprocessing.parent_process()], daemon=True).start()
+
+
+def _work_on(number: int) -> Any:
+    work, items = _job
+    return work(items[number])
+
+
+def _end_with(parent: BaseProcess) -> None:
+    """A worker shares its parent's lock on the folder, so it must not outlive it."""
+    parent.join()
+    os._exit(1)

@@ -1,4 +1,4 @@
-"""The jobs that speed.py times. Each runs alone and uninterrupted, and gives each round's seconds."""
+"""The jobs that speed.py and time_to_dice.py time. Each runs alone and uninterrupted."""
 
 import json
 import os
@@ -17,7 +17,7 @@ from fedlv.launch.cores import shared_machine_environment
 from fedlv.settings import Settings
 from fedlv.study.progress import Progress
 from fedlv.study.record import StudyFolder
-from measuring import cores
+from measuring import cores, fedlv_command
 
 HERE = Path(__file__).resolve().parent
 ENDLESS = 10_000
@@ -48,9 +48,8 @@ def intervals(times):
 def fedlv(sites, folder, rounds, aggregation="masked"):
     """The default job. With `patience` it validates every round, as the other contenders do."""
     study = StudyFolder(folder / "run")
-    command = [sys.executable, "-m", "fedlv", "run", sites, "--out", study.root]
-    for setting in (f"rounds={ENDLESS}", f"patience={ENDLESS}", f"aggregation={aggregation}"):
-        command += ["--set", setting]
+    settings = {"rounds": ENDLESS, "patience": ENDLESS, "aggregation": aggregation}
+    command = fedlv_command("run", sites, "--out", study.root, settings)
     run_until(lambda: Progress.read(study.progress).round > rounds + 2, command, folder)
     # The first round validates nothing, and the second prepares the validation slices.
     return intervals(each["finished"] for each in load_checkpoint(study.checkpoint)[1]["rounds"][1:])[:rounds]
@@ -58,8 +57,13 @@ def fedlv(sites, folder, rounds, aggregation="masked"):
 
 def stock(sites, folder, rounds):
     """NVFlare's FedAvg and MONAI's data pipeline, at fedlv's precision and with its allocator settings."""
+    return intervals(min(line[0] for line in lines) for lines in stock_rounds(sites, folder, rounds + 2)[1:])
+
+
+def stock_rounds(sites, folder, rounds, script="client"):
+    """For each round, the numbers that each site logged, of which the first is when it got the weights."""
     names, log = list(site_folders(sites)), folder / "rounds.log"
-    export = [sys.executable, HERE / "stock/job.py", folder, str(len(names)), str(ENDLESS)]
+    export = [sys.executable, HERE / "stock/job.py", folder, str(len(names)), str(ENDLESS), script]
     subprocess.run(export, check=True, capture_output=True)
     env = shared_machine_environment(Settings(sites=names))
     env |= {"FL_LOG_LEVEL": "WARNING", "FEDLV_SITES": str(sites), "ROUND_LOG": str(log)}
@@ -67,14 +71,12 @@ def stock(sites, folder, rounds):
     command = [sys.executable, "-m", "nvflare.private.fed.app.simulator.simulator", folder / "stock"]
     command += ["-w", folder / "workspace", "-c", ",".join(names), "-t", len(names)]
 
-    def starts():
-        """When the first site received each round but the first."""
-        lines = [line.split() for line in log.read_text().splitlines()] if log.exists() else []
-        numbers = sorted({int(number) for number, _ in lines} - {0})
-        return [min(float(at) for number, at in lines if int(number) == each) for each in numbers]
+    def logged():
+        lines = [list(map(float, line.split())) for line in log.read_text().splitlines()]
+        return [[line[1:] for line in lines if line[0] == number] for number in range(rounds)]
 
-    run_until(lambda: len(starts()) > rounds, command, folder, env)
-    return intervals(starts())[:rounds]
+    run_until(lambda: log.exists() and len(logged()[-1]) == len(names), command, folder, env)
+    return logged()
 
 
 def compute_only(run, rounds, kind="clock", shares=None):

@@ -1,83 +1,62 @@
-"""Running a command while watching the memory of its processes."""
+"""Running a command while watching its time, its phases and the memory of its processes."""
 
+import json
 import os
 import platform
 import subprocess
 import sys
 import time
-from collections import defaultdict
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
-from statistics import median
 
 import psutil
-
-from fedlv.files import read_json
-from fedlv.study.progress import Progress
 
 
 @dataclass
 class Watched:
     began: float
     seconds: float
-    megabytes: dict  # by role, "server" or "client": (time, the largest such process's resident size)
-
-    def peak(self, role):
-        return round(max((size for _, size in self.megabytes[role]), default=0))
+    phases: Counter  # the seconds in each, for a run
+    megabytes: int  # the most that any one process held
 
 
-def role_of(process):
-    return "client" if "--client" in process.cmdline() else "server"
+def fedlv_command(*words):
+    """A mapping among the words stands for its --set options."""
+    command = [sys.executable, "-m", "fedlv"]
+    for word in words:
+        is_settings = isinstance(word, dict)
+        command += [f"--set={key}={value}" for key, value in word.items()] if is_settings else [word]
+    return command
 
 
-def watch(command, log, on_tick):
-    began, megabytes = time.time(), defaultdict(list)
+def phase_of(run):
+    if (run / "results.json").exists():
+        return "report"
+    progress = run / "server" / "progress.json"
+    return json.loads(progress.read_text())["phase"] if progress.exists() else "check and start"
+
+
+def watch(command, log, env=None, run=None):
+    """Run a command to its end. `run` is its --out, if it is a study."""
+    began = last = time.time()
+    phases, largest, ticks = Counter(), 0, 0
     with log.open("w") as output:
-        process = psutil.Popen([str(word) for word in command], stdout=output, stderr=subprocess.STDOUT)
+        words = [str(word) for word in command]
+        process = psutil.Popen(words, env=env, stdout=output, stderr=subprocess.STDOUT)
         while process.poll() is None:
-            sizes = defaultdict(int)
-            with suppress(psutil.NoSuchProcess):
-                for child in process.children(recursive=True):
-                    role = role_of(child)
-                    sizes[role] = max(sizes[role], child.memory_info().rss / 2**20)
-            for role, size in sizes.items():
-                megabytes[role].append((time.time(), size))
-            on_tick()
-            time.sleep(1)
+            time.sleep(0.05)
+            if run:
+                phases[phase_of(run)] += (now := time.time()) - last
+                last = now
+            if (ticks := ticks + 1) % 20 == 0:
+                with suppress(psutil.NoSuchProcess):
+                    family = [process, *process.children(recursive=True)]
+                    largest = max(largest, *(each.memory_info().rss for each in family))
     if process.returncode:
-        sys.exit(f"{command} failed:\n{log.read_text()[-3000:]}")
-    return Watched(began, time.time() - began, megabytes)
-
-
-def run_fedlv(sites, out, settings):
-    """Run the default job. Returns its figures, and the memory trace of the training rounds."""
-    training = []
-
-    def note_training():
-        if Progress.read(out / "server" / "progress.json").phase == "train":
-            training.append(time.time())
-
-    command = [sys.executable, "-m", "fedlv", "run", sites, "--out", out]
-    command += [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
-    watched = watch(command, out.with_suffix(".log"), on_tick=note_training)
-    results = read_json(out / "results.json")
-    # The first round warms up and validates nothing.
-    rounds = [later["finished"] - earlier["finished"] for earlier, later in pairwise(results["rounds"])]
-    figures = {
-        "rounds": rounds,
-        "round_seconds": median(rounds),
-        "startup_seconds": training[0] - watched.began,
-        "total_seconds": watched.seconds,
-        "peak_memory_mb": {role: watched.peak(role) for role in ("server", "client")},
-        "validation_dice": results["rounds"][-1]["overall"]["lv"]["dice"],
-    }
-    trace = {
-        role: [size for at, size in sizes if training[0] <= at <= training[-1]]
-        for role, sizes in watched.megabytes.items()
-    }
-    return figures, trace
+        sys.exit(f"{command[:6]} failed:\n{log.read_text()[-3000:]}")
+    return Watched(began, time.time() - began, phases, largest // 2**20)
 
 
 def cores():

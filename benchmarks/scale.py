@@ -1,51 +1,64 @@
-"""How time and memory grow with subjects, sites and rounds, on phantoms. Run on an idle machine."""
+"""How time and memory grow with sites, subjects and studies, on phantoms. Run on an idle machine."""
 
 import argparse
 import json
+import sys
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from fedlv.data.phantoms import write_federation
-from measuring import hardware, run_fedlv
+from fedlv.data.phantoms import Scanner, beating_heart, save_nifti, write_federation
+from fedlv.files import read_json
+from measuring import fedlv_command, hardware, watch
+from versions import ROOT
 
-# Sites, subjects at each, and rounds.
-CASES = {
-    "100-subjects": (1, 100, 3),
-    "1000-subjects": (1, 1000, 3),
-    "6-sites": (6, 10, 4),
-    "20-sites": (20, 10, 4),
-    "200-rounds": (2, 10, 200),
-}
+# A small network, so that the rest of the work, where growth could hide, is a larger share.
+SMALL = {"crop_size": 64, "spacing_mm": 2, "channels": "16,24,32,48", "test_time_flips": False}
+SITES, SUBJECTS, STUDIES = (6, 20), (100, 1000), (100, 1000)
 
 
-def measure(sites, subjects, rounds):
-    with TemporaryDirectory() as name:
-        write_federation(Path(name, "sites"), sites=sites, subjects=subjects)
-        figures, trace = run_fedlv(
-            Path(name, "sites"), Path(name, "run"), {"rounds": rounds, "fine_tune_epochs": 0}
-        )
-    series = {"round_seconds": figures.pop("rounds")} | {f"{role}_mb": sizes for role, sizes in trace.items()}
-    if rounds >= 100:
-        for name, values in series.items():
-            tenth = len(values) // 10
-            figures[f"{name}_second_and_last_tenth"] = [
-                median(values[tenth : 2 * tenth]),
-                median(values[-tenth:]),
-            ]
-    return figures
+def write_inputs(folder):
+    sys.path.append(str(ROOT / "tests"))
+    from labelled_dicom import write_dicom_site
+
+    for count in SITES:
+        write_federation(folder / f"{count} sites", sites=count, subjects=10)
+    for count in SUBJECTS:
+        for site in (1, 2):
+            write_dicom_site(folder / f"{count} subjects/site-{site}", subjects=count // 2, seed=site)
+    for count in STUDIES:
+        for number in range(count):
+            volume, _ = beating_heart(Scanner(spacing=(12.5, 3.0, 3.0)), [3, number], [0])
+            save_nifti(volume.voxels[0], volume.spacing, folder / f"{count} studies/scan{number}.nii.gz")
+
+
+def commands(inputs, out):
+    """The cohorts are measured with the model of the run on most subjects."""
+    runs = {f"{count} sites": {"rounds": 5} for count in SITES}
+    runs |= {f"{count} subjects": SMALL | {"rounds": 2} for count in SUBJECTS}
+    for case, settings in runs.items():
+        yield case, ["run", inputs / case, "--out", out / case, settings | {"fine_tune_epochs": 0}]
+    for case in (f"{count} studies" for count in STUDIES):
+        yield case, ["predict", out / f"{SUBJECTS[-1]} subjects/global", inputs / case, "--out", out / case]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--json", type=Path, required=True)
-    parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
-    options = parser.parse_args()
-    report = {"hardware": hardware()}
-    for case in options.only:
-        report[case] = measure(*CASES[case])
-        print(case, json.dumps(report[case]), flush=True)
-        options.json.write_text(json.dumps(report, indent=1))
+    parser.add_argument("inputs", type=lambda text: Path(text).resolve(), help="written if it does not exist")
+    inputs = parser.parse_args().inputs
+    if not inputs.exists():
+        write_inputs(inputs)
+    print(json.dumps(hardware()))
+    with TemporaryDirectory() as name:
+        out = Path(name)
+        for case, words in commands(inputs, out):
+            watched = watch(fedlv_command(*words), out / "output.log")
+            figures = {"seconds": round(watched.seconds, 1), "megabytes": watched.megabytes}
+            if words[0] == "run":
+                ends = [each["finished"] for each in read_json(out / case / "results.json")["rounds"]]
+                figures["round_seconds"] = round(median(later - end for end, later in pairwise(ends)), 2)
+            print(case, json.dumps(figures), flush=True)
 
 
 if __name__ == "__main__":

@@ -113,14 +113,14 @@ def anonymised(file):
     return file
 
 
-def write_dicom_site(folder, patient_name="Phantom^P", subjects=12):
+def write_dicom_site(folder, patient_name="Phantom^P", subjects=12, seed=70):
     """A subfolder for each patient, with a cine of three frames and a SEG each for ED and ES.
 
     `patient_name` is in every header, and its letters are in every subfolder's name.
     """
     for number in range(subjects):
         volume, masks = beating_heart(
-            Scanner(spacing=(12.5, 3.0, 3.0)), [70, number], np.array([0, 0.4, 0.7])
+            Scanner(spacing=(12.5, 3.0, 3.0)), [seed, number], np.array([0, 0.4, 0.7])
         )
         patient = folder / f"{patient_name.replace('^', ' ')} {number + 1:02d}"
         files = cine(volume, f"{patient_name}{number + 1}")

@@ -8,14 +8,18 @@ from typer.testing import CliRunner
 from consortium import provision
 from fedlv import __version__
 from fedlv.cli.main import app
+from fedlv.data.site import open_site
 from fedlv.errors import UserError
+from fedlv.hospital.approval import approve
 from fedlv.hospital.client import SiteClient
+from fedlv.hospital.enrolment import enrol
+from fedlv.hospital.round_state import RoundState
 from fedlv.hospital.state import SitePlace, SiteState
 from fedlv.launch.bundle import job_settings, stage_job
 from fedlv.launch.kit import Kit, configure_kit
 from fedlv.protocol import orders
 from fedlv.protocol.message import PROTOCOL_VERSION, order_message, read_report
-from support import TINY, load_csv
+from support import TINY, load_csv, load_json
 
 SETTINGS = job_settings("personalized", TINY | {"study": "pilot", "sites": "a,b,c"})
 REFUSAL = {"protocol": PROTOCOL_VERSION, "fault": {"code": "not_approved"}}
@@ -102,6 +106,9 @@ def test_it_shows_the_other_sites_what_leaves_and_the_floors(hospital):
         "2 training steps",
     ):
         assert words in shown
+
+
+def test_it_says_that_cyclic_training_hides_no_update(hospital):
     assert "NOT MASKED" in hospital.approve(hospital.job(method="cyclic"), "--yes")
 
 
@@ -125,3 +132,62 @@ def test_a_site_says_whether_its_data_are_sound_and_enrols_in_nothing(hospital):
     next(hospital.data.glob("images/*")).write_text("no scan")
     assert read_report(hospital.ask(order), order).data_fault == "bad_data"
     assert not hospital.state.splits.exists()
+
+
+def begin(hospital, **changes):
+    hospital.approve(hospital.job(**changes), "--yes")
+    hospital.ask(orders.HistogramOrder(), **changes)
+    assert "report" in hospital.ask(orders.MatchOrder(histogram=[1 / 256] * 256), **changes).fields
+
+
+def foreseen(hospital, **changes):
+    approve(hospital.state, SETTINGS.changed(**changes))
+    order = orders.ReadinessOrder()
+    return read_report(hospital.ask(order, **changes), order).data_fault
+
+
+def test_ready_foresees_what_the_first_order_would_refuse(hospital):
+    begin(hospital)
+    assert foreseen(hospital) is None
+    assert foreseen(hospital, batch_size=4) == "settings_changed"
+    cases = hospital.data / "cases.csv"
+    cases.write_text("".join(cases.read_text().splitlines(keepends=True)[:-2]))
+    assert foreseen(hospital) == "data_changed"
+    hospital.state.histograms.unlink()
+    assert foreseen(hospital, split_seed=1) == "settings_changed"
+
+
+def test_a_study_below_the_floor_on_a_sum_is_not_approved_and_binds_the_site_to_nothing(hospital):
+    with (hospital.data / "site.yaml").open("a") as config:
+        config.write("privacy: {min_sites_in_sum: 3}\n")
+    for change in ({"sites": "a,b"}, {"aggregation": "plain"}):
+        with pytest.raises(UserError, match="min_sites_in_sum is 3"):
+            hospital.approve(hospital.job(**change), "--yes")
+        assert foreseen(hospital, **change) == "too_few_sites"
+        assert hospital.ask(orders.HistogramOrder(), **change).fields["fault"] == {"code": "too_few_sites"}
+    assert not (hospital.state.root.with_name(".subjects") / "register.json").exists()
+
+
+def test_further_rounds_that_another_site_declined_can_be_taken_back(hospital):
+    begin(hospital)
+    site = open_site(hospital.data)
+    for rounds in (8, 4):
+        enrol(site, hospital.state, SETTINGS.changed(rounds=rounds))
+    RoundState().save(hospital.state.checkpoints, 4, previous=3)
+    with pytest.raises(UserError, match="rounds was 4 and is now 3"):
+        enrol(site, hospital.state, SETTINGS.changed(rounds=3))
+
+
+def test_an_attempt_that_never_began_lends_a_rebuilt_job_none_of_its_settings(hospital):
+    hospital.approve(hospital.job(aggregation="plain"), "--yes")
+    hospital.ask(orders.HistogramOrder(), aggregation="plain")
+    assert ": MASKED" in hospital.approve(hospital.job(), "--yes")
+
+
+def test_the_ledger_leads_to_what_was_approved_and_a_kit_that_takes_code_says_so(hospital, kit):
+    assert "ACCEPTS CODE" not in hospital.approve(hospital.job(), "--yes")
+    hospital.approve("pilot", "--withdraw")
+    kept = load_json(hospital.state.root / f"decisions/{load_csv(hospital.state.ledger)[0]['sha256']}.json")
+    assert (kept["settings"], kept["floors"]["min_steps_in_update"]) == (SETTINGS.identity(), 3)
+    configure_kit(kit, state=hospital.state.root.parent, data=hospital.data, allow_code=True)
+    assert "ACCEPTS CODE" in hospital.approve(hospital.job(), "--yes")

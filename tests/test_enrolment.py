@@ -102,6 +102,7 @@ def test_a_study_may_be_given_more_rounds_and_keeps_what_it_made(tmp_path):
     state.model.mkdir()
     for path in (state.histograms, state.scores, state.model / "model.json"):
         path.write_text("{}")
+    RoundState().save(state.checkpoints, 4, previous=3)
     for refused in (Settings(rounds=3), Settings(rounds=6, seed=1)):
         with pytest.raises(SiteError, match="rounds was 4"):
             enrol(site, state, refused)

@@ -10,10 +10,12 @@ from fedlv.data.site import open_site
 from fedlv.data.splits import split_subjects
 from fedlv.errors import UserError
 from fedlv.hospital.approval import approve
+from fedlv.hospital.client import SiteClient
 from fedlv.hospital.enrolment import enrol
 from fedlv.hospital.inheritance import inherit_subsets
-from fedlv.hospital.state import SiteState
+from fedlv.hospital.state import SitePlace, SiteState
 from fedlv.launch.bundle import job_settings
+from fedlv.launch.request import JobRequest
 from fedlv.protocol.message import order_message, read_order
 from fedlv.protocol.orders import HistogramOrder
 from in_process import BRIEF, client, run_study
@@ -97,8 +99,29 @@ def test_a_run_that_starts_from_a_model_tests_on_none_of_its_training_subjects(f
     assert renamed & set(split_subjects(site.rows, 0)["test"])
     settings = job_settings("personalized", QUICK)
     with pytest.raises(UserError, match="split_seed=0"):
-        inherit_subsets(package, site, state, settings.changed(split_seed=1))
+        JobRequest.of("personalized", ["split_seed=1"], package)
     inherit_subsets(package, site, state, settings)
     splits = enrol(site, state, settings, checked=True)
     assert renamed <= set(splits["train"])
     assert splits["test"]
+
+
+def test_a_deployed_site_with_a_new_state_folder_knows_its_training_subjects_from_the_job(first, tmp_path):
+    data = shutil.copytree(first[0] / "sites/a", tmp_path / "a")
+    package = shutil.copytree(first[0] / "first/global", tmp_path / "job/start")
+    trained = load_json(first[0] / "state/first/splits.json")["subjects"]["train"]
+    settings = JobRequest.of("personalized", ["sites=a"], package).settings
+    state = SiteState(tmp_path / "state" / settings.study)
+    place = SitePlace(write_acdc(data, [13, 14]), state, KitConfig(state=state.root.parent), start=package)
+    approve(state, settings)
+    site = SiteClient("a", lambda settings: place, tmp_path / "early.log")
+    assert "report" in site.answer(order_message(HistogramOrder(), settings, {})).fields
+    assert set(trained) == {name for name, subset in state.inherited_subsets().items() if subset == "train"}
+    assert set(trained) <= set(load_json(state.splits)["subjects"]["train"])
+
+
+def test_a_model_is_not_scored_again_over_other_cases(first, tmp_path, monkeypatch):
+    root = shutil.copytree(first[0], tmp_path / "copy")
+    assert fractions(study_at_a_hospital(root, "same")["test"]["global_model"])
+    monkeypatch.setattr("fedlv.hospital.participant.missed_cases", lambda scores: [("other", "ED", "lv")])
+    assert not fractions(study_at_a_hospital(root, "other")["test"]["global_model"])

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import nibabel as nib
 import numpy as np
 import pytest
 from hypothesis import given
@@ -132,3 +133,10 @@ state.histograms.write_text('{"before": [0.2, 0.8]}')
     assert (withheld.subsets, withheld.histogram) == (EVERYTHING, [0.2, 0.8])
     shutil.rmtree(data / "patient013")
     assert not join(data, "same", split_seed=3)[1].subsets
+
+
+def test_a_corrected_voxel_size_is_a_change(data):
+    first, _ = join(data, "first")
+    for path in (data / first["train"][0]).glob("*.nii.gz"):
+        rewrite(path, affine=nib.load(path).affine @ np.diag([1.2, 1.2, 1, 1]))
+    assert "train" in join(data, "second")[1].subsets

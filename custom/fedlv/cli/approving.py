@@ -9,7 +9,7 @@ from fedlv.data.config import Limits
 from fedlv.data.site import open_site
 from fedlv.errors import UserError
 from fedlv.files import read_json
-from fedlv.hospital.approval import approve, changes_since_approval, requests, withdraw
+from fedlv.hospital.approval import approve, changes_since_approval, requests, require_enough_sites, withdraw
 from fedlv.hospital.folders import claim_state
 from fedlv.hospital.state import SiteState
 from fedlv.launch.bundle import staged_settings
@@ -35,12 +35,19 @@ def approve_study(folder: Path, study: str | None, *, yes: bool, withdrawing: bo
             f"The study '{settings.study}' is not for {site}. Ask the coordinator for this site's job."
         )
     state = SiteState(config.state / settings.study)
-    print(describe(settings, site, open_site(config.data).config.under(config).privacy))
+    floors = open_site(config.data).config.under(config).privacy
+    require_enough_sites(settings, floors)
+    print(describe(settings, site, floors))
+    if kit.allows_code:
+        print(
+            "\nTHIS KIT ACCEPTS CODE. A job with code can send anything, whatever is approved here."
+            "\nRun 'fedlv kit' without --allow-code to refuse such jobs."
+        )
     if changes := changes_since_approval(state, settings):
         print(f"\nSince it was last approved: {'; '.join(changes)}.")
     if not (yes or typer.confirm("\nApprove this study?")):
         raise UserError("Nothing was approved.")
-    approve(state, settings)
+    approve(state, settings, floors)
     print(f"Approved '{settings.study}'. It is entered in {state.ledger}.")
 
 
@@ -87,9 +94,10 @@ def _settings_of(state_folder: Path, study: str | None) -> Settings:
     waiting = requests(state_folder)
     if study and Path(study, "meta.json").is_file():
         settings = staged_settings(Path(study))
-        begun = SiteState(state_folder / settings.study).enrolment
+        state = SiteState(state_folder / settings.study)
         # As on the server, a study under way keeps the defaults that it began with.
-        return settings.resuming(read_json(begun)["settings"], ()) if begun.exists() else settings
+        begun = state.histograms.exists() and state.enrolment.exists()
+        return settings.resuming(read_json(state.enrolment)["settings"], ()) if begun else settings
     if study in waiting or (study is None and len(waiting) == 1):
         return waiting[study or next(iter(waiting))]
     raise UserError(

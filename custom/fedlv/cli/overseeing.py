@@ -26,6 +26,8 @@ def show_readiness(kit: Path, job: Path) -> None:
         answers = ask_readiness(admin, settings)
     for site, answer in answers.items():
         print(f"{site}: {_describe(answer)}")
+    if (job / "app" / "custom").exists():
+        print("This job carries code, which a kit refuses by default. 'build --no-code' leaves it out.")
     if unready := [site for site, answer in answers.items() if not _is_ready(answer)]:
         raise UserError(f"Not ready for '{settings.study}': {', '.join(unready)}.")
     print(f"Every site is ready for '{settings.study}'.")
@@ -59,7 +61,7 @@ def _describe(answer: ReadinessReport | str) -> str:
     if isinstance(answer, str):
         return answer
     release = answer.release if answer.release == __version__ else f"{answer.release}, NOT {__version__}"
-    data = f"DATA FAULT {answer.data_fault}" if answer.data_fault else "data sound"
+    data = f"WOULD REPORT {answer.data_fault}" if answer.data_fault else "data sound"
     certificate = f", certificate {_expiry(answer.certificate_expires)}" if answer.certificate_expires else ""
     return f"connected, release {release}, approved, {data}{certificate}"
 

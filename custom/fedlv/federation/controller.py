@@ -11,7 +11,7 @@ from nvflare.apis.impl.controller import Controller
 from nvflare.apis.signal import Signal
 
 from fedlv.errors import UserError
-from fedlv.federation.places import in_simulator, server_folder
+from fedlv.federation.places import in_simulator, server_folder, start_folder
 from fedlv.federation.transport import Transport
 from fedlv.methods import method_for
 from fedlv.settings import Settings
@@ -58,9 +58,7 @@ class PersonalizedFedAvg(Controller):
                 histograms=fl_ctx.get_engine().get_component(self.histogram_aggregator_id),
                 weights=fl_ctx.get_engine().get_component(self.weight_aggregator_id),
                 log=lambda line: self.log_info(fl_ctx, line),
-                start=Path(
-                    fl_ctx.get_engine().get_workspace().get_app_config_dir(fl_ctx.get_job_id()), "start"
-                ),
+                start=start_folder(fl_ctx),
             )
         except UserError as error:
             if not abort_signal.triggered:

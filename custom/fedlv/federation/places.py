@@ -10,6 +10,7 @@ from fedlv.data.config import KIT_FILE, KitConfig
 from fedlv.errors import UserError
 from fedlv.hospital.folders import SERVER, claim_state
 from fedlv.hospital.state import SitePlace, SiteState
+from fedlv.study.warm_start import START_FOLDER
 
 SITES_VARIABLE, OUT_VARIABLE = "FEDLV_SITES", "FEDLV_OUT"
 
@@ -22,6 +23,11 @@ def in_simulator(fl_ctx: FLContext) -> bool:
 def kit_folder(fl_ctx: FLContext) -> Path:
     """The party's local/ folder."""
     return Path(fl_ctx.get_engine().get_workspace().get_site_config_dir())
+
+
+def start_folder(fl_ctx: FLContext) -> Path:
+    """Where the job holds the model that it starts from, if it has one."""
+    return Path(fl_ctx.get_engine().get_workspace().get_app_dir(fl_ctx.get_job_id()), START_FOLDER)
 
 
 def _simulated_run(fl_ctx: FLContext) -> Path:
@@ -58,7 +64,8 @@ def site_place(fl_ctx: FLContext, study: str) -> SitePlace:
         if kit.data is None:
             raise UserError(f"local/{KIT_FILE} names no data folder. Add it with 'fedlv kit --data'.")
         claim_state(kit.state, name, kit.data)
-        return SitePlace(kit.data, SiteState(kit.state / study), kit, kit_folder(fl_ctx).with_name("startup"))
+        startup = kit_folder(fl_ctx).with_name("startup")
+        return SitePlace(kit.data, SiteState(kit.state / study), kit, startup, start_folder(fl_ctx))
     if not os.environ.get(SITES_VARIABLE):
         raise UserError(f"Set {SITES_VARIABLE} to the folder that holds one folder for each site.")
     # The simulator changes directory, but PWD still says where a relative path was typed.

@@ -10,15 +10,16 @@ from pathlib import Path
 
 from fedlv.data.site import Site, open_site
 from fedlv.errors import UserError, is_out_of_memory
-from fedlv.hospital.approval import require_approval
+from fedlv.hospital.approval import require_approval, require_enough_sites
 from fedlv.hospital.cores import core_turn
 from fedlv.hospital.credentials import Credentials
-from fedlv.hospital.enrolment import enrol, require_enough_subjects, with_store
+from fedlv.hospital.enrolment import enrol, rehearse, require_enough_subjects, with_store
+from fedlv.hospital.inheritance import inherit_subsets
 from fedlv.hospital.masking import Masker
 from fedlv.hospital.member import Filters, Member
 from fedlv.hospital.outbox import Outbox
 from fedlv.hospital.participant import Participant
-from fedlv.hospital.readiness import check_data, readiness
+from fedlv.hospital.readiness import readiness
 from fedlv.hospital.register import Register
 from fedlv.hospital.state import SitePlace, SiteState
 from fedlv.methods import method_for
@@ -89,10 +90,13 @@ class SiteClient:
                 f"{state.root} lacks the study that the server resumes. Restore it, or start a new study.",
             )
         site = _open(place)
+        limits = site.config.privacy
+        require_enough_sites(settings, limits)
         register = Register(place.kit.state, with_store(site, state)) if place.kit else None
+        if settings.start_from and place.start and register and register.is_new:
+            inherit_subsets(place.start, site, state, settings, only_if_traced=True)
         splits = enrol(site, state, settings, register=register)
         require_enough_subjects(site, splits)
-        limits = site.config.privacy
         participant = Participant(
             self._name,
             site,
@@ -108,11 +112,6 @@ class SiteClient:
         if is_masked(settings):
             credentials = Credentials(place.startup) if place.startup else None
             masker = Masker(self._name, state.secrets, settings, credentials, floor=limits.min_sites_in_sum)
-        elif limits.min_sites_in_sum > 1 and method_for(settings).sends_weights:
-            raise SiteError(
-                Fault.TOO_FEW_SITES,
-                f"This study masks no update, but min_sites_in_sum is {limits.min_sites_in_sum}.",
-            )
         return Member(participant, masker, limits.min_steps_in_update)
 
     def _stop_if_aborted(self) -> None:
@@ -127,7 +126,9 @@ def _open(place: SitePlace) -> Site:
 
 def _data_fault(place: SitePlace, settings: Settings) -> Fault | None:
     try:
-        check_data(_open(place), settings)
+        site = _open(place)
+        require_enough_sites(settings, site.config.privacy)
+        rehearse(site, place.state, settings, Register(place.kit.state, site) if place.kit else None)
     except UserError as error:
         _keep_detail(place.state.errors, error)
         return _fault_of(error)

@@ -11,7 +11,7 @@ import numpy as np
 Cohort = Mapping[str, str]
 # The same, with the names of the scores that can count the heart: [digest, names].
 Members = Mapping[str, Sequence[Any]]
-UNKNOWN_VERSION = "unknown"
+VERSION_LENGTH, UNKNOWN_VERSION = 20, "unknown"  # a digest of any other length is unknown too
 _MAX_TRIES = 4096
 
 
@@ -23,7 +23,9 @@ def exposes_few(members: Members, earlier: Sequence[Members], floor: int, *, sco
 
     def at_worst(sent: Members) -> Members:
         """Where the earlier scans are unknown, the worst case is that hardly any has changed."""
-        return {h: members.get(h, each) if each[0] == UNKNOWN_VERSION else each for h, each in sent.items()}
+        return {
+            h: each if len(each[0]) == VERSION_LENGTH else members.get(h, each) for h, each in sent.items()
+        }
 
     assumed = [at_worst(sent) for sent in earlier]
     if members in assumed and members not in earlier:

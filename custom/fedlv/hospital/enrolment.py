@@ -12,7 +12,9 @@ from fedlv.data.store import forget_others
 from fedlv.files import read_json, write_bytes, write_json
 from fedlv.hospital.earlier_studies import stored_splits
 from fedlv.hospital.register import Register
+from fedlv.hospital.round_state import last_round
 from fedlv.hospital.state import FORMAT_VERSION, SiteState
+from fedlv.methods import method_for
 from fedlv.protocol.faults import Fault, SiteError
 from fedlv.settings import Settings
 
@@ -64,38 +66,26 @@ def enrol(
     if not checked and (site.listing_problems or not stored):
         require_sound(site)
         checked = True
-    enrolment: dict[str, Any] = {
-        "format_version": FORMAT_VERSION,
-        "data": site.fingerprint(),
-        "labels": _label_rules(site),
-        "settings": settings.identity(),
-    }
+    enrolment = _enrolment(site, settings)
     if stored:
-        begun, changes = state.histograms.exists(), settings.differences(stored["settings"])
-        same_data = all(stored.get(key, enrolment[key]) == enrolment[key] for key in ("data", "labels"))
-        if same_data and changes and begun and _only_more_rounds(settings, stored["settings"]):
-            _keep_outputs(state, stored["settings"]["rounds"])
-            write_json(state.enrolment, stored | {"settings": enrolment["settings"]})
-            changes = []
-        if same_data and not changes:
+        if state.histograms.exists():
+            _require_unchanged(site, state, settings, enrolment)
+            if settings.rounds != (rounds := stored["settings"]["rounds"]):
+                if settings.rounds > rounds:
+                    _keep_outputs(state, rounds)
+                write_json(state.enrolment, stored := stored | {"settings": enrolment["settings"]})
+        if _has_same_data(enrolment, stored) and not settings.differences(stored["settings"]):
             if "labels" in stored:
                 return read_json(state.splits)["subjects"]
             if splits := _first_splits(site, state, checked=checked):
                 return splits
-        elif begun and changes:
-            raise SiteError(Fault.SETTINGS_CHANGED, f"{state.root}: {'; '.join(changes)}. {_PUT_BACK}")
-        elif begun:
-            raise SiteError(
-                Fault.DATA_CHANGED, f"{site.folder}: the data changed after this study began. {_PUT_BACK}"
-            )
     if not checked:
         require_sound(site)
     if register:
+        require_enough_subjects(site, register.splits(state, settings.split_seed, binding=False))
         splits = register.splits(state, settings.split_seed)
     else:
-        inherited = inherited_subsets(state)
-        kept = read_json(inherited)["subsets"] if inherited.exists() else {}
-        splits = extend_splits(site.rows, settings.split_seed, kept)
+        splits = extend_splits(site.rows, settings.split_seed, state.inherited_subsets())
     state.enrolment.unlink(missing_ok=True)
     _clear_cache(site, state)
     write_json(state.splits, {"format_version": FORMAT_VERSION, "subjects": splits})
@@ -103,14 +93,41 @@ def enrol(
     return splits
 
 
-def inherited_subsets(state: SiteState) -> Path:
-    """The subsets that a run takes over from the model that it starts from."""
-    return state.root / "inherited.json"
+def rehearse(site: Site, state: SiteState, settings: Settings, register: Register | None) -> None:
+    """Raise whatever the site's data and its earlier studies would at `enrol`, and fix nothing."""
+    require_sound(site)
+    if state.enrolment.exists() and state.histograms.exists():
+        _require_unchanged(site, state, settings, _enrolment(site, settings))
+    elif register:
+        require_enough_subjects(site, register.splits(state, settings.split_seed, binding=False))
+    else:
+        require_enough_subjects(site, extend_splits(site.rows, settings.split_seed, {}))
 
 
-def _only_more_rounds(settings: Settings, stored: dict[str, Any]) -> bool:
-    rounds = stored["rounds"]
-    return settings.rounds > rounds and not settings.changed(rounds=rounds).differences(stored)
+def _enrolment(site: Site, settings: Settings) -> dict[str, Any]:
+    return {
+        "format_version": FORMAT_VERSION,
+        "data": site.fingerprint(),
+        "labels": _label_rules(site),
+        "settings": settings.identity(),
+    }
+
+
+def _has_same_data(enrolment: dict[str, Any], stored: dict[str, Any]) -> bool:
+    return all(stored.get(key, enrolment[key]) == enrolment[key] for key in ("data", "labels"))
+
+
+def _require_unchanged(site: Site, state: SiteState, settings: Settings, enrolment: dict[str, Any]) -> None:
+    """For a study under way. Its rounds can grow and, if another site declined that, shrink again."""
+    stored = read_json(state.enrolment)
+    if method_for(settings).rounds() >= last_round(state.checkpoints):
+        settings = settings.changed(rounds=stored["settings"]["rounds"])
+    if changes := settings.differences(stored["settings"]):
+        raise SiteError(Fault.SETTINGS_CHANGED, f"{state.root}: {'; '.join(changes)}. {_PUT_BACK}")
+    if not _has_same_data(enrolment, stored):
+        raise SiteError(
+            Fault.DATA_CHANGED, f"{site.folder}: the data changed after this study began. {_PUT_BACK}"
+        )
 
 
 def _keep_outputs(state: SiteState, rounds: int) -> None:

@@ -53,6 +53,17 @@ def evaluate(
     return scores
 
 
+def missed_cases(scores: Iterable[ScanScore]) -> list[tuple[str, str, str]]:
+    """Each subject, phase and structure that some model missed, which the means of all then leave out."""
+    missed = {
+        (score.subject, score.phase, name)
+        for score in scores
+        for name, each in score.structures.items()
+        if each.dice is not None and each.hd95_mm is None
+    }
+    return sorted(missed)
+
+
 def score_scan(
     name: str, segmenter: Segmenter, scan: LabelledScan, *, oracle_crop: bool = True
 ) -> tuple[ScanScore, np.ndarray]:

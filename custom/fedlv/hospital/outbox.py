@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fedlv.checkpoint import Weights
+from fedlv.files import write_bytes
 from fedlv.protocol.faults import Fault
 from fedlv.protocol.masks import WORDS
 from fedlv.protocol.message import Message, report_message
@@ -45,7 +46,11 @@ class Outbox:
         return report_message(report, {})
 
     def note(self, decision: str, about: Record) -> None:
-        """Enter one of the hospital's own decisions in the ledger. Nothing is sent."""
+        """Enter one of the hospital's own decisions in the ledger, and keep it under its hash."""
+        if self._ledger:
+            content = about.model_dump_json().encode()
+            name = f"{hashlib.sha256(content).hexdigest()}.json"
+            write_bytes(self._ledger.with_name("decisions") / name, content)
         self._record(decision, about, {})
 
     def _record(self, kind: str, report: Record, arrays: Weights) -> None:

@@ -14,7 +14,7 @@ from fedlv.histogram import BINS, matching_map
 from fedlv.hospital.dataset import SiteDataset
 from fedlv.hospital.description import describe_cohort
 from fedlv.hospital.enrolment import with_store
-from fedlv.hospital.evaluation import evaluate
+from fedlv.hospital.evaluation import evaluate, missed_cases
 from fedlv.hospital.register import Register, Withheld
 from fedlv.hospital.round_state import RoundState
 from fedlv.hospital.state import SiteState
@@ -67,6 +67,7 @@ class Participant:
     ) -> None:
         self._name, self._state, self._settings = name, state, settings
         self._min_scored, self._pooled = min_scored, pooled
+        self._register = register
         self._method = method_for(settings)
         self._device = choose_device(site.config.device)
         write_bytes(state.device, f"{describe_device(self._device)}\n".encode())
@@ -179,6 +180,7 @@ class Participant:
         """Score the `given` or global model, if any, and this site's package, as `predict` runs them."""
         packaged = Model.load(self._state.model)
         personalized, shared = Segmenter(packaged, self._device), None
+        checksums = {packaged.checksum()}
         if not self._local_names:
             rule = self.data.preprocessing(for_site=False)
             model = given or Model.trained_with(self._settings, weights, rule, learnt=order.learnt)
@@ -186,10 +188,16 @@ class Participant:
                 model.description.preprocessing == packaged.description.preprocessing
                 and model.checksum() == packaged.checksum()
             )
+            checksums.add(model.checksum())
             shared = personalized if unchanged else Segmenter(model, self._device)
         phantom = self.data.histogram().phantom
         scores = evaluate(personalized, shared, self.data.scans("test"), self._state, phantom=phantom)
-        means = summarise_models(scores, self._floor("test"))
+        floor = self._floor("test")
+        if self._register and floor < MAX_COUNT:
+            missed = missed_cases(scores)
+            if not all(self._register.clear_misses(each, missed) for each in sorted(checksums)):
+                floor = MAX_COUNT
+        means = summarise_models(scores, floor)
         cohort = describe_cohort(self._site, self._floor("all"))
         return EvaluationReport(
             global_model=means.get("global"), personalized=means["personalized"], cohort=cohort

@@ -3,20 +3,9 @@
 from cryptography import x509
 
 from fedlv import __version__
-from fedlv.data.checks import require_sound
-from fedlv.data.site import Site
-from fedlv.data.splits import split_subjects
-from fedlv.hospital.enrolment import require_enough_subjects
 from fedlv.hospital.state import SitePlace
 from fedlv.protocol.faults import Fault
 from fedlv.protocol.reports import ReadinessReport
-from fedlv.settings import Settings
-
-
-def check_data(site: Site, settings: Settings) -> None:
-    """Raise whatever the site's data would raise at the start of a new study."""
-    require_sound(site)
-    require_enough_subjects(site, split_subjects(site.rows, settings.split_seed))
 
 
 def readiness(place: SitePlace, data_fault: Fault | None) -> ReadinessReport:

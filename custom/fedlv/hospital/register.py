@@ -1,5 +1,6 @@
 """What a site remembers across its studies: each patient's subset, and whose means it has sent."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from fedlv.hospital.subjects import Subject, read_subjects, recognise
 from fedlv.protocol.faults import Fault, SiteError
 
 FOLDER = ".subjects"  # no study can have this name
+_RECORD = "register.json"
 ALL = "all"  # beside the subsets: the means that describe the whole site
 
 
@@ -41,9 +43,17 @@ class Register:
         self._record: dict[str, Any] = {}
         self._hearts: dict[str, str] = {}  # by today's names
 
-    def splits(self, state: SiteState, seed: int) -> Splits:
-        """The splits of a new study, in which every known patient keeps their subset."""
-        with self._opened() as record:
+    @property
+    def is_new(self) -> bool:
+        """Whether it has yet to split any study."""
+        return not (self._root / FOLDER / _RECORD).exists()
+
+    def splits(self, state: SiteState, seed: int, *, binding: bool = True) -> Splits:
+        """The splits of a new study, in which every known patient keeps their subset.
+
+        Unless they are `binding`, nothing is remembered.
+        """
+        with self._opened(save=binding) as record:
             if not any(row.split for row in self._site.rows):
                 if record["seeds"] and seed not in record["seeds"]:
                     raise SiteError(
@@ -52,10 +62,10 @@ class Register:
                         f"and keep their subsets in every study. Use that seed, not {seed}.",
                     )
                 record["seeds"] = record["seeds"] or [seed]
-            subsets = {name: record["subsets"].get(heart) for name, heart in self._hearts.items()}
-            splits = extend_splits(
-                self._site.rows, seed, {name: each for name, each in subsets.items() if each}
-            )
+            known = {
+                name: each for name, heart in self._hearts.items() if (each := record["subsets"].get(heart))
+            }
+            splits = extend_splits(self._site.rows, seed, state.inherited_subsets() | known)
             record["subsets"] |= {self._hearts[name]: subset for subset in splits for name in splits[subset]}
             record["studies"] = sorted({*record["studies"], state.root.name})
         return splits
@@ -87,15 +97,24 @@ class Register:
             )
             return Withheld(withheld, nearest["histogram"])
 
+    def clear_misses(self, model: str, missed: Sequence[object]) -> bool:
+        """Whether means of the `model` with this checksum may leave, over all but the `missed` cases.
+
+        Beside its earlier means over other cases, they would give the scores of those that differ.
+        """
+        with self._opened() as record:
+            digest = hashlib.sha256(repr(missed).encode()).hexdigest()
+            return bool(record.setdefault("missed", {}).setdefault(model, digest) == digest)
+
     @cached_property
     def _subjects(self) -> dict[str, Subject]:
         return read_subjects(self._site)
 
     @contextmanager
-    def _opened(self) -> Iterator[dict[str, Any]]:
+    def _opened(self, *, save: bool = True) -> Iterator[dict[str, Any]]:
         """The record, brought up to date. It is saved only if the block succeeds."""
         folder, subjects = self._root / FOLDER, self._subjects
-        path, pictures = folder / "register.json", folder / "textures.npz"
+        path, pictures = folder / _RECORD, folder / "textures.npz"
         folder.mkdir(parents=True, exist_ok=True)
         with exclusive(folder):
             empty: dict[str, Any] = {"names": {}, "subsets": {}, "seeds": [], "studies": []}
@@ -114,6 +133,8 @@ class Register:
                     self._take_in(read_earlier_study(SiteState(enrolment.parent), self._site))
                     record["studies"].append(enrolment.parent.name)
             yield record
+            if not save:
+                return
             with atomic_writer(pictures) as file:
                 np.savez_compressed(file, **textures)
             write_json(path, record)

@@ -51,5 +51,12 @@ class RoundState:
             self.best, self.best_dice = weights, dice
 
 
+def last_round(folder: Path) -> int:
+    """The last round that the site trained, or 0."""
+    return max(
+        (int(path.stem.removeprefix("round-")) for path in folder.glob("round-*.safetensors")), default=0
+    )
+
+
 def _path(folder: Path, number: int) -> Path:
     return folder / f"round-{number:05d}.safetensors"

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedlv.data.config import KitConfig
+from fedlv.files import read_json
 
 FORMAT_VERSION = 1
 
@@ -23,6 +24,15 @@ class SiteState:
     def splits(self) -> Path:
         """The subjects of each subset."""
         return self.root / "splits.json"
+
+    @property
+    def inherited(self) -> Path:
+        """The subsets that a study takes over from the model that it starts from."""
+        return self.root / "inherited.json"
+
+    def inherited_subsets(self) -> dict[str, str]:
+        """Those subsets by subject, if there are any."""
+        return read_json(self.inherited)["subsets"] if self.inherited.exists() else {}
 
     @property
     def histograms(self) -> Path:
@@ -82,9 +92,10 @@ class SiteState:
 
 @dataclass(frozen=True)
 class SitePlace:
-    """Where a site's data are, and where it keeps one study. The last two are None in a simulation."""
+    """Where a site's data are, and where it keeps one study. The last three are None in a simulation."""
 
     data: Path
     state: SiteState
     kit: KitConfig | None = None
     startup: Path | None = None  # the kit's folder of certificates
+    start: Path | None = None  # where the job would hold a model to start from

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedlv.data.hearts import same_hearts, texture_of
+from fedlv.data.scan import LabelledScan
 from fedlv.data.site import Site
+from fedlv.hospital.differencing import VERSION_LENGTH
 
 _EJECTION = "ED and ES"
 
@@ -26,7 +28,7 @@ def read_subjects(site: Site) -> dict[str, Subject]:
     textures: dict[str, np.ndarray] = {}
     parts: dict[str, list[tuple[bytes, str, set[str]]]] = {}
     for each in site.reader().each(site.scans):
-        name, digest = each.scan.subject, hashlib.sha256(each.image.tobytes() + each.mask.tobytes()).digest()
+        name, digest = each.scan.subject, _digest(each)
         if name not in textures:
             textures[name] = texture_of(each.image)
         parts.setdefault(name, []).append((digest, each.scan.phase, set(each.labelled)))
@@ -34,9 +36,19 @@ def read_subjects(site: Site) -> dict[str, Subject]:
     for name, scans in parts.items():
         digests, phases, labelled = zip(*scans, strict=True)
         measurable = set().union(*labelled) | ({_EJECTION} if {"ED", "ES"} <= set(phases) else set())
-        version = hashlib.sha256(b"".join(sorted(digests))).hexdigest()[:16]
+        version = hashlib.sha256(b"".join(sorted(digests))).hexdigest()[:VERSION_LENGTH]
         subjects[name] = Subject(textures[name], version, sorted(measurable))
     return subjects
+
+
+def _digest(scan: LabelledScan) -> bytes:
+    """Of everything about a scan that a mean depends on."""
+    labelled = sorted((name, slices.tolist()) for name, slices in scan.labelled.items())
+    is_ed, is_es = (scan.scan.phase == phase for phase in ("ED", "ES"))
+    found = hashlib.sha256(repr((np.round(scan.spacing, 4).tolist(), is_ed, is_es, labelled)).encode())
+    for array in (scan.image, scan.mask, scan.ignored):
+        found.update(b"" if array is None else array.tobytes())
+    return found.digest()
 
 
 def recognise(

@@ -10,12 +10,12 @@ from fedlv.files import read_json, write_json
 from fedlv.learning.package import Model
 from fedlv.methods import method_for
 from fedlv.settings import Settings
+from fedlv.study.warm_start import START_FOLDER
 
 _PACKAGE = Path(fedlv.__file__).parent
 # A wheel carries the bundle's files inside the package; a checkout has them at its top.
 BUNDLE = _PACKAGE / "bundle" if (_PACKAGE / "bundle").is_dir() else _PACKAGE.parent.parent
 SERVER_CONFIG, CLIENT_CONFIG = "config_fed_server.json", "config_fed_client.json"
-START_FOLDER = "config/start"  # in an app: the model package that a study starts from
 _READINESS_CHECK = "fedlv.federation.readiness.ReadinessCheck"
 _GRACE_MARGIN_SECONDS = 300  # more than the time that the server allows a site for starting up
 

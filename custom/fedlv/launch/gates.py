@@ -19,7 +19,8 @@ from nvflare.private.fed.client.client_req_processors import ClientRequestProces
 from nvflare.private.fed.utils.app_deployer import AppDeployer
 from pydantic import BaseModel, ConfigDict, Field, StrictFloat
 
-from fedlv.launch.bundle import CLIENT_CONFIG, SERVER_CONFIG, START_FOLDER, site_classes
+from fedlv.launch.bundle import CLIENT_CONFIG, SERVER_CONFIG, site_classes
+from fedlv.study.warm_start import START_FOLDER
 
 _APP_FOLDERS = {".", "config", START_FOLDER}
 _APP_FILES = {

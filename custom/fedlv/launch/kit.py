@@ -43,6 +43,14 @@ class Kit:
         return KitConfig.read(self.config_file) if self.config_file.exists() else None
 
     @property
+    def allows_code(self) -> bool:
+        """Whether anyone may submit a job with code to it."""
+        roles = read_json(self.root / "local" / "authorization.json")["permissions"].values()
+        return any(
+            (rights if isinstance(rights, str) else rights.get("byoc", "none")) != "none" for rights in roles
+        )
+
+    @property
     def running(self) -> bool:
         """Whether start.sh has the party's process up."""
         with suppress(OSError, ValueError, psutil.Error):

@@ -48,5 +48,11 @@ def _starting_from(model: Model, job: str, overrides: dict[str, Any]) -> dict[st
         raise UserError(f"The model that the study starts from needs {needed}. Leave that out of --set.")
     if "structures" in overrides and not set(network.outputs) <= set(asked.structures):
         raise UserError(f"The model has the structures {', '.join(network.outputs)}. Keep them.")
-    seed = {"split_seed": Settings.from_stored(model.description.provenance.get("settings")).split_seed}
-    return seed | overrides | fixed | {"structures": sorted({*asked.structures, *network.outputs})}
+    seed = Settings.from_stored(model.description.provenance.get("settings")).split_seed
+    if "split_seed" in overrides and asked.split_seed != seed:
+        raise UserError(
+            f"The model was trained with split_seed={seed}, and its subjects keep their subsets. "
+            "Leave split_seed out of --set."
+        )
+    structures = sorted({*asked.structures, *network.outputs})
+    return overrides | fixed | {"split_seed": seed, "structures": structures}

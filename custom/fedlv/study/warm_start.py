@@ -12,6 +12,8 @@ from fedlv.files import read_json
 from fedlv.learning.package import Description, Model
 from fedlv.settings import Settings
 
+START_FOLDER = "config/start"  # in an app: the model package that a study starts from
+
 
 def read_start(folder: Path | None, settings: Settings) -> Model:
     """The package that `start_from` names. `Model.load` would need torch to check it against its network."""

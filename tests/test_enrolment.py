@@ -11,6 +11,7 @@ import pytest
 from fedlv.data import reader
 from fedlv.data.site import open_site
 from fedlv.hospital.enrolment import enrol, with_store
+from fedlv.hospital.round_state import RoundState
 from fedlv.hospital.state import SiteState
 from fedlv.protocol.faults import Fault, SiteError
 from fedlv.settings import Settings

@@ -120,9 +120,9 @@ def _has_same_data(enrolment: dict[str, Any], stored: dict[str, Any]) -> bool:
 def _require_unchanged(site: Site, state: SiteState, settings: Settings, enrolment: dict[str, Any]) -> None:
     """For a study under way. Its rounds can grow and, if another site declined that, shrink again."""
     stored = read_json(state.enrolment)
-    if method_for(settings).rounds() >= last_round(state.checkpoints):
-        settings = settings.changed(rounds=stored["settings"]["rounds"])
-    if changes := settings.differences(stored["settings"]):
+    changes = settings.differences(stored["settings"])
+    others = settings.changed(rounds=stored["settings"]["rounds"]).differences(stored["settings"])
+    if others or (changes and method_for(settings).rounds() < last_round(state.checkpoints)):
         raise SiteError(Fault.SETTINGS_CHANGED, f"{state.root}: {'; '.join(changes)}. {_PUT_BACK}")
     if not _has_same_data(enrolment, stored):
         raise SiteError(

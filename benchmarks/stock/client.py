@@ -88,7 +88,8 @@ def training_loader(site):
     dataset = CacheDataset(slices, transform, progress=False, copy_cache=False)
     labelled = SimpleNamespace(labelled=np.stack([each["known"] for each in slices]))
     drawn = math.ceil(method_for(SETTINGS).share_of_a_pass(labelled) * len(slices))  # as many as fedlv draws
-    return DataLoader(dataset, SETTINGS.batch_size, sampler=RandomSampler(dataset, num_samples=drawn))
+    sampler = RandomSampler(dataset, num_samples=drawn)
+    return DataLoader(dataset, batch_size=SETTINGS.batch_size, sampler=sampler)
 
 
 @torch.inference_mode()

@@ -55,7 +55,9 @@ def measure():
 
 def site_environment(version):
     """What that version's `run` gives each of many sites."""
-    (cores,) = (path for path in version.tree.glob("custom/fedlv/*/cores.py") if "MALLOC" in path.read_text())
+    (cores,) = (
+        path for path in version.tree.glob("custom/fedlv/*/cores.py") if "OPENBLAS" in path.read_text()
+    )
     script = (
         f"import json; from fedlv.{cores.parent.name}.cores import Settings, shared_machine_environment;"
         "print(json.dumps(shared_machine_environment(Settings(sites=['one']))))"

@@ -20,7 +20,8 @@ class Version:
         archive = subprocess.run(["git", "archive", commit], cwd=ROOT, check=True, capture_output=True).stdout
         (tree := scratch / commit).mkdir()
         subprocess.run(["tar", "-x", "-C", tree], input=archive, check=True)
-        subprocess.run([sys.executable, "-m", "compileall", "-q", tree / "custom"], check=True)
+        for each in (tree, ROOT):  # so that neither is timed without its bytecode
+            subprocess.run([sys.executable, "-m", "compileall", "-q", each / "custom"], check=True)
         return cls(commit, tree)
 
     @property

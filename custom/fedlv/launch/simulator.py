@@ -13,9 +13,14 @@ import sys
 from multiprocessing import forkserver
 from types import SimpleNamespace
 
-from setproctitle import setproctitle
+from setproctitle import getproctitle, setproctitle
 
-_PRELOADED = ["nvflare.private.fed.app.simulator.simulator_worker", "fedlv.federation.executor"]
+getproctitle()  # it finds its place now, before any import changes the environment
+_PRELOADED = [
+    "fedlv.launch.simulator",
+    "nvflare.private.fed.app.simulator.simulator_worker",
+    "fedlv.federation.executor",
+]
 
 
 class _Client:

@@ -10,6 +10,7 @@ import os
 import runpy
 import subprocess
 import sys
+import time
 from multiprocessing import forkserver
 from types import SimpleNamespace
 
@@ -61,6 +62,8 @@ def _simulate(job: str, workspace: str, *sites: str) -> None:
     from nvflare.private.fed.app.simulator import simulator_runner
 
     simulator_runner.subprocess = SimpleNamespace(Popen=_Client, TimeoutExpired=subprocess.TimeoutExpired)
+    # It waits a whole second, three times over, for things that take a moment.
+    simulator_runner.time = SimpleNamespace(time=time.time, sleep=lambda seconds: time.sleep(seconds / 10))
     runner = simulator_runner.SimulatorRunner(
         job, workspace, ",".join(sites), threads=len(sites), log_config=os.environ["FL_LOG_LEVEL"]
     )

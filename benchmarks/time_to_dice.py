@@ -36,7 +36,7 @@ def fedlv(sites, out, rounds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sites", type=lambda text: Path(text).resolve())
-    parser.add_argument("--documented-rounds", type=int, default=60)
+    parser.add_argument("--documented-rounds", type=int, default=50)
     parser.add_argument("--rounds", type=int, nargs="+", default=[90], help="of each of fedlv's runs")
     options = parser.parse_args()
     with TemporaryDirectory() as name:

@@ -14,7 +14,6 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from fedlv.data.phantoms import write_federation
 from fedlv.data.site import open_site, site_folders
 from measuring import fedlv_command, hardware, watch
 from versions import PRESENT, Version
@@ -52,11 +51,11 @@ def cases(inputs, model, out):
     }
 
 
-def prepared(sites, cines, scratch):
-    """The inputs. The batch of 50 is copies of the given cines."""
+def prepared(sites, cines, scratch, oldest):
+    """The inputs. The 50 cines are copies of those given, and the phantoms are the `oldest` version's."""
     opened = sorted(map(open_site, site_folders(sites).values()), key=lambda site: len(site.rows))
     originals = [shutil.copytree(cine, scratch / "originals" / cine.name) for cine in cines]
-    write_federation(scratch / "phantoms", sites=3, subjects=12)
+    watch(fedlv_command("phantoms", scratch / "phantoms"), scratch / "output.log", oldest.env)
     return {
         "sites": sites,
         "by size": (opened[0].folder, opened[-1].folder),
@@ -98,7 +97,7 @@ def main():
         scratch, models = Path(name), {PRESENT: options.model}
         if options.earlier:
             models[Version.at(options.earlier[0], scratch)] = path(options.earlier[1])
-        inputs = prepared(options.sites, options.cines, scratch)
+        inputs = prepared(options.sites, options.cines, scratch, [*models][-1])
         chosen = [case for case in cases(inputs, None, scratch) if case.startswith(tuple(options.only))]
         for repeat in range(options.repeats):
             for case in chosen:

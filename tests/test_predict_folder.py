@@ -161,9 +161,9 @@ predict("model", scans, out)
 
 
 def test_a_folder_of_the_first_release_keeps_its_results(model, heart, tmp_path):
-    # With a slice past the base, so that today's rule adds no flag, which would earn a row of its own.
+    # With a blank slice past the base, so that today's rule adds no flag, which would earn a row of its own.
     scan = tmp_path / "scans/heart.nii.gz"
-    save_nifti(heart[0].voxels[0][[-1, *range(10)]], heart[0].spacing, scan)
+    save_nifti(np.pad(heart[0].voxels[0], ((1, 0), (0, 0), (0, 0))), heart[0].spacing, scan)
     out, later, edited = tmp_path / "out", tmp_path / "later.nii.gz", shutil.copy(scan, tmp_path)
     np.save(tmp_path / "mask.npy", model(scan).mask)
     arguments = [tmp_path / "mask.npy", model.checksum, out, scan, edited, later]

@@ -104,6 +104,21 @@ def validate(network, scans):
     return float(metric.aggregate("mean_batch")[0])
 
 
+def rounds(network, score, scans, loader):
+    """Each round's model, loaded and scored. Once the caller has trained, the weights are sent back."""
+    while flare.is_running():
+        model = flare.receive()
+        received = time.time()
+        network.load_state_dict(model.params)
+        dice = score(network, scans)
+        with Path(os.environ["ROUND_LOG"]).open("a") as log:
+            log.write(f"{model.current_round} {received} {dice} {len(scans)}\n")
+        network.train()
+        yield model
+        meta = {"NUM_STEPS_CURRENT_ROUND": len(loader)}
+        flare.send(flare.FLModel(params=network.state_dict(), metrics={"dice": dice}, meta=meta))
+
+
 def main():
     set_track_meta(False)  # MetaTensors would slow every layer
     flare.init()
@@ -112,20 +127,11 @@ def main():
     loader, validation = training_loader(site), list(cropped_scans(site, "validation", SETTINGS.crop_size))
     network = StockNetwork().to(memory_format=torch.channels_last)
     optimiser = Optimiser(network, SETTINGS)
-    while flare.is_running():
-        model = flare.receive()
-        received = time.time()
-        network.load_state_dict(model.params)
-        dice = validate(network, validation)
-        with Path(os.environ["ROUND_LOG"]).open("a") as log:
-            log.write(f"{model.current_round} {received}\n")
-        network.train()
+    for model in rounds(network, validate, validation, loader):
         rate = SETTINGS.learning_rate * (1 + math.cos(math.pi * model.current_round / model.total_rounds)) / 2
         for batch in loader:
             segmentation_loss(logits_of(network, batch["image"]), batch["label"], batch["known"]).backward()
             optimiser.step(rate)
-        meta = {"NUM_STEPS_CURRENT_ROUND": len(loader)}
-        flare.send(flare.FLModel(params=network.state_dict(), metrics={"dice": dice}, meta=meta))
 
 
 if __name__ == "__main__":

@@ -4,12 +4,11 @@ It learns the cavity alone, which every site labels, from the same crops that fe
 """
 
 import os
-import time
 from pathlib import Path
 
 import nvflare.client as flare
 import torch
-from client import KEYS, SETTINGS, cropped_scans
+from client import KEYS, SETTINGS, cropped_scans, rounds
 from monai import transforms as mt
 from monai.data import CacheDataset, DataLoader
 from monai.losses import DiceLoss
@@ -45,20 +44,11 @@ def main():
     loader = DataLoader(CacheDataset(slices, transform, progress=False), batch_size=16, shuffle=True)
     validation, network = list(scans_of(site, "validation")), DocumentedNetwork()
     loss, optimiser = DiceLoss(sigmoid=True, batch=True), torch.optim.Adam(network.parameters(), 1e-3)
-    while flare.is_running():
-        model = flare.receive()
-        received = time.time()
-        network.load_state_dict(model.params)
-        dice = validate(network, validation)
-        with Path(os.environ["ROUND_LOG"]).open("a") as log:
-            log.write(f"{model.current_round} {received} {dice} {len(validation)}\n")
-        network.train()
+    for _ in rounds(network, validate, validation, loader):
         for batch in loader:
             optimiser.zero_grad()
             loss(network(batch["image"]), batch["label"]).backward()
             optimiser.step()
-        meta = {"NUM_STEPS_CURRENT_ROUND": len(loader)}
-        flare.send(flare.FLModel(params=network.state_dict(), metrics={"dice": dice}, meta=meta))
 
 
 if __name__ == "__main__":

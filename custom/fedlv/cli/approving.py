@@ -96,8 +96,7 @@ def _settings_of(state_folder: Path, study: str | None) -> Settings:
         settings = staged_settings(Path(study))
         state = SiteState(state_folder / settings.study)
         # As on the server, a study under way keeps the defaults that it began with.
-        begun = state.histograms.exists() and state.enrolment.exists()
-        return settings.resuming(read_json(state.enrolment)["settings"], ()) if begun else settings
+        return settings.resuming(read_json(state.enrolment)["settings"], ()) if state.begun else settings
     if study in waiting or (study is None and len(waiting) == 1):
         return waiting[study or next(iter(waiting))]
     raise UserError(

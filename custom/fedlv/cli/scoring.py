@@ -56,11 +56,11 @@ def _evaluate(package: Path, model: Model, site: Site, device: torch.device) -> 
     print(f"Checking the data in {site.folder}", flush=True)
     require_sound(site)
     print(f"Scoring {len(site.scans)} scans on {device}", flush=True)
-    segmenter, scores = Segmenter(model, device), []
+    segmenter, reader, scores = Segmenter(model, device), site.reader(), []
     notes = [f"Left out, because they have no labels: {site.unlabelled}."] if site.unlabelled else []
 
     def scored(scan: Scan) -> tuple[ScanScore, tuple[str, ...]]:
-        loaded = site.reader().read(scan)
+        loaded = reader.read(scan)
         return score_scan("evaluated", segmenter, loaded, oracle_crop=False)[0], loaded.notes
 
     outcomes = in_order(scored, site.scans, workers_for(len(site.scans), device.type))

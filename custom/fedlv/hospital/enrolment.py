@@ -96,7 +96,7 @@ def enrol(
 def rehearse(site: Site, state: SiteState, settings: Settings, register: Register | None) -> None:
     """Raise whatever the site's data and its earlier studies would at `enrol`, and fix nothing."""
     require_sound(site)
-    if state.enrolment.exists() and state.histograms.exists():
+    if state.begun:
         _require_unchanged(site, state, settings, _enrolment(site, settings))
     elif register:
         require_enough_subjects(site, register.splits(state, settings.split_seed, binding=False))

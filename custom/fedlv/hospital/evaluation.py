@@ -15,6 +15,7 @@ from fedlv.learning.crops import cavity_centre, content_box
 from fedlv.learning.inference import Segmenter
 from fedlv.measures.accuracy import dice, hd95_mm
 from fedlv.measures.scan_scores import ScanScore, StructureScore, columns_of
+from fedlv.measures.scores import distances
 from fedlv.measures.volumes import volume_ml
 
 _WORST_CASES = 3
@@ -56,10 +57,11 @@ def evaluate(
 def missed_cases(scores: Iterable[ScanScore]) -> list[tuple[str, str, str]]:
     """Each subject, phase and structure that some model missed, which the means of all then leave out."""
     missed = {
-        (score.subject, score.phase, name)
+        (subject, phase, name)
         for score in scores
-        for name, each in score.structures.items()
-        if each.dice is not None and each.hd95_mm is None
+        for name in score.structures
+        for (subject, phase), distance in distances(name, [score]).items()
+        if distance is None
     }
     return sorted(missed)
 

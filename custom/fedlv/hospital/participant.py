@@ -184,11 +184,9 @@ class Participant:
         if not self._local_names:
             rule = self.data.preprocessing(for_site=False)
             model = given or Model.trained_with(self._settings, weights, rule, learnt=order.learnt)
-            unchanged = (
-                model.description.preprocessing == packaged.description.preprocessing
-                and model.checksum() == packaged.checksum()
-            )
             checksums.add(model.checksum())
+            same_rule = model.description.preprocessing == packaged.description.preprocessing
+            unchanged = same_rule and len(checksums) == 1
             shared = personalized if unchanged else Segmenter(model, self._device)
         phantom = self.data.histogram().phantom
         scores = evaluate(personalized, shared, self.data.scans("test"), self._state, phantom=phantom)

@@ -40,6 +40,11 @@ class SiteState:
         return self.root / "histograms.json"
 
     @property
+    def begun(self) -> bool:
+        """Whether the site has enrolled and matched, so that the study is under way or finished."""
+        return self.enrolment.exists() and self.histograms.exists()
+
+    @property
     def cache(self) -> Path:
         """Whatever can be made again from the data."""
         return self.root / "cache"

@@ -38,6 +38,7 @@ def _starting_from(model: Model, job: str, overrides: dict[str, Any]) -> dict[st
     network, preprocessing = model.description.network, model.description.preprocessing
     fixed = {
         "start_from": model.checksum(),
+        "split_seed": Settings.from_stored(model.description.provenance.get("settings")).split_seed,
         "network": network.architecture,
         "channels": network.channels,
         **preprocessing.model_dump(include={"crop_size", "crop_margin", "spacing_mm"}),
@@ -48,11 +49,4 @@ def _starting_from(model: Model, job: str, overrides: dict[str, Any]) -> dict[st
         raise UserError(f"The model that the study starts from needs {needed}. Leave that out of --set.")
     if "structures" in overrides and not set(network.outputs) <= set(asked.structures):
         raise UserError(f"The model has the structures {', '.join(network.outputs)}. Keep them.")
-    seed = Settings.from_stored(model.description.provenance.get("settings")).split_seed
-    if "split_seed" in overrides and asked.split_seed != seed:
-        raise UserError(
-            f"The model was trained with split_seed={seed}, and its subjects keep their subsets. "
-            "Leave split_seed out of --set."
-        )
-    structures = sorted({*asked.structures, *network.outputs})
-    return overrides | fixed | {"split_seed": seed, "structures": structures}
+    return overrides | fixed | {"structures": sorted({*asked.structures, *network.outputs})}

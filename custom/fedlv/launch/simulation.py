@@ -136,7 +136,7 @@ def _require_sites_records(folder: StudyFolder) -> None:
     """Only a site's own record can show that its data are still those of a finished study."""
     for name in read_json(folder.results)["sites"] if folder.results.exists() else []:
         state = site_state(folder.root, name)
-        if not (state.enrolment.exists() and state.histograms.exists()):
+        if not state.begun:
             raise UserError(
                 f"This study is finished, but {state.root} has lost its records, so the results may not "
                 "describe today's data. Restore that folder, or start a new study with another --out."

@@ -100,7 +100,9 @@ def main():
             for frames, cavities, spacing in subjects(folder, options.split_seed):
                 for kind, voxels in versions(frames, cavities[0], rng):
                     save_nifti(np.float32(voxels), spacing, path)
-                    outcome, raised = judged(predictor, path, kind, volume_ml(cavities, spacing))
+                    outcome, raised = judged(
+                        predictor, path, kind, [volume_ml(each, spacing) for each in cavities]
+                    )
                     outcomes[kind][outcome] += 1
                     flags[kind].update(flag.partition(":")[0] for flag in raised)
     every, unspoilt = sum(outcomes.values(), Counter()), outcomes["unspoilt"]

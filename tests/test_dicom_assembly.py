@@ -59,7 +59,8 @@ def flags(image):
 def assert_same_heart(image):
     """The same volumes, and each slice's cavity at the same place in the patient."""
     cavity = image.volume.voxels > 400
-    curve, truth = volume_ml(cavity, image.volume.spacing), volume_ml(CINE.voxels > 400, SPACING)
+    curve = np.array([volume_ml(frame, image.volume.spacing) for frame in cavity])
+    truth = np.array([volume_ml(frame > 400, SPACING) for frame in CINE.voxels])
     assert (curve.max(), curve.min()) == pytest.approx((truth.max(), truth.min()), rel=0.04)
     centres = [
         image.affine[:3] @ [index, *np.argwhere(each).mean(axis=0), 1] for index, each in enumerate(cavity[0])

@@ -41,7 +41,7 @@ def test_nifti_and_dicom_cines_give_the_true_function(demo, heart, scan, tmp_pat
         ",".join(list(still)[:10])
         == "scan,lv_ml,edv_ml,esv_ml,sv_ml,ef_percent,mass_g,ed_frame,es_frame,flags"
     )
-    edv, esv = volume_ml(truth[[0, 4]] == 1, volume.spacing)
+    edv, esv = (volume_ml(truth[frame] == 1, volume.spacing) for frame in (0, 4))
     assert (float(still["lv_ml"]), still["ef_percent"]) == (pytest.approx(edv, rel=0.08), "")
     assert float(cine["ef_percent"]) == pytest.approx(100 * (1 - esv / edv), abs=5)
     assert (cine["lv_ml"], cine["ed_frame"], cine["es_frame"], cine["flags"]) == ("", "0", "4", "")

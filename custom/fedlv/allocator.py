@@ -1,11 +1,11 @@
-"""Settings for glibc's allocator, which would hand each batch's tensors back and fault them in again."""
+"""Settings for glibc's allocator, which would hand large arrays back and fault them in again."""
 
 import ctypes
 import os
 import platform
 
-ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(256 * 2**20)}
-_PARAMETERS = {"MALLOC_MMAP_THRESHOLD_": -3, "MALLOC_TRIM_THRESHOLD_": -1}  # mallopt's numbers for them
+ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(256 * 2**20)}
+_PARAMETERS = {"MALLOC_MMAP_MAX_": -4, "MALLOC_TRIM_THRESHOLD_": -1}  # mallopt's numbers for them
 
 
 def keep_freed_memory() -> None:

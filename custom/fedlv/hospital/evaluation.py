@@ -82,7 +82,7 @@ def score_structure(
 ) -> StructureScore:
     """Compare masks with the label, on the slices where `structure` is labelled and off ignored voxels."""
     found = predicted == structure.value
-    ml = float(volume_ml(found, scan.spacing))
+    ml = volume_ml(found, scan.spacing)
     slices = scan.labelled.get(structure.name, np.zeros(len(found), bool))
     known = slices[:, None, None] if scan.ignored is None else slices[:, None, None] & ~scan.ignored
     found, reference = found & known, (scan.mask == structure.value) & known
@@ -97,7 +97,7 @@ def score_structure(
         hd95_mm=hd95_mm(found, reference, scan.spacing),
         oracle_dice=None if oracle is None else dice((oracle == structure.value) & known, reference),
         ml=ml,
-        reference_ml=float(volume_ml(reference, scan.spacing)) if whole else None,
+        reference_ml=volume_ml(reference, scan.spacing) if whole else None,
     )
 
 

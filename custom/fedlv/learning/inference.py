@@ -18,7 +18,7 @@ from fedlv.learning.probabilities import Probabilities
 from fedlv.learning.search import HeartSearch, share_of_slices
 from fedlv.learning.views import Views
 from fedlv.measures.quality import SURE
-from fedlv.measures.volumes import failed_frames
+from fedlv.measures.volumes import failed_frames, find_cycle
 
 _HEART_IN_BLACK = 0.05  # a network after one round gave 0.12 or more, and trained ones under 0.01
 
@@ -90,15 +90,8 @@ class Segmenter:
         description, crop = self._description, self.preprocessing.window(centre, volume.spacing, content)
         views = Views(description, self._network, volume, crop)
         mask = np.zeros(volume.voxels.shape, np.uint8)
-        heart, by_frame, clarity = mask[(..., *views.box)], [], 0.0
-        for frame, shares in enumerate(views.frames()):
-            heart[frame] = to_mask(shares, description.outputs, self.structures)
-            by_frame.append(Evidence.of(shares[:, 0], heart[frame]))
-            possible = shares[:, 0][shares[:, 0] > description.search.possible_cavity]
-            clarity = max(clarity, float(possible.mean()) if possible.size else 0)
-        evidence = Evidence(*np.swapaxes(by_frame, 0, 1))
-        referee = partial(_agreement, self._referee, views, heart) if self._referee else None
-        beyond = beyond_the_base(evidence, description.base, volume.spacing[0], referee)
+        heart = mask[(..., *views.box)]
+        evidence, beyond, clarity = self._outline(views, heart, volume.spacing[0])
         heart[beyond] *= ~np.isin(heart[beyond], [each.value for each in description.left_ventricle])
         evidence = Evidence(*(each * ~beyond for each in evidence))
         confidences = evidence.confidence(has_wall=MYOCARDIUM in self.structures)
@@ -107,6 +100,32 @@ class Segmenter:
         edge = rim_of(np.pad(~views.seen, 1, constant_values=True)[None])[0, 1:-1, 1:-1]
         found = Segmentation(mask, bool(heart[..., edge].any()), float(usable.min()) if usable.size else 0.0)
         return _Attempt(found, clarity, evidence.likeness * _company(heart))
+
+    def _outline(
+        self, views: Views, heart: np.ndarray, slice_mm: float
+    ) -> tuple[Evidence, np.ndarray, float]:
+        """Draw each frame in `heart`. Returns the evidence, the slices past the base, and the clarity.
+
+        A cine's numbers come from ED and ES, so only those frames get more than one view. That can make
+        another frame the fullest or the emptiest, which then gets them too.
+        """
+        description, frames = self._description, set(range(len(heart)))
+        referee = partial(_agreement, self._referee, views, heart) if self._referee else None
+        by_frame, clarity = {}, 0.0
+        measured = set() if views.is_cine and len(views) > 1 else frames
+        while frames:
+            for frame in sorted(frames):
+                shares = views.averaged(frame) if frame in measured else views.first(frame)
+                heart[frame] = to_mask(shares, description.outputs, self.structures)
+                by_frame[frame] = Evidence.of(shares[:, 0], heart[frame])
+                possible = shares[:, 0][shares[:, 0] > description.search.possible_cavity]
+                clarity = max(clarity, float(possible.mean()) if possible.size else 0)
+            evidence = Evidence(*np.swapaxes([*by_frame.values()], 0, 1))
+            beyond = beyond_the_base(evidence, description.base, slice_mm, referee)
+            cycle = find_cycle((evidence.area * ~beyond).sum(axis=1))
+            frames = ({cycle.ed_frame, cycle.es_frame} if cycle else {*by_frame}) - measured
+            measured |= frames
+        return evidence, beyond, clarity
 
 
 def _sees_hearts_in_black(network: Probabilities, size: int) -> bool:

@@ -10,6 +10,7 @@ from itertools import pairwise
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.nn.utils import fuse_conv_bn_eval
 
 _PACK = 2
 
@@ -30,6 +31,18 @@ class PackedUNet(nn.Module):
             memory_format=torch.channels_last
         )
         return functional.pixel_shuffle(self.unet(packed), _PACK)
+
+
+def fold_batch_norms(network: nn.Module) -> None:
+    """Merge each of a trained `PackedUNet`'s batch norms into its convolution. Others stay as they are."""
+    for block in [each for each in network.modules() if isinstance(each, _Block)]:
+        for number in (1, 2):
+            convolution, norm = (
+                block.get_submodule(name) for name in (f"conv{number}.conv", f"norm{number}")
+            )
+            assert isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d)
+            block.set_submodule(f"conv{number}", fuse_conv_bn_eval(convolution, norm))
+            block.set_submodule(f"norm{number}", nn.Identity())
 
 
 class _UNet(nn.Module):

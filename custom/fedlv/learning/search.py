@@ -14,6 +14,7 @@ from fedlv.learning.cleanup import to_mask
 from fedlv.learning.crops import Box, Point, cavity_centre
 from fedlv.learning.evidence import Evidence
 from fedlv.learning.package import Description
+from fedlv.measures.volumes import volume_ml
 
 
 @dataclass(frozen=True)
@@ -55,9 +56,8 @@ class HeartSearch:
 
         A small cavity is mostly edge, and so never clear. The scan's `confidence` can speak for it.
         """
-        rules, cavity = self.description.search, mask == CAVITY.value
-        share = share_of_slices(mask)
-        largest_ml = np.count_nonzero(cavity, axis=(1, 2, 3)).max() * math.prod(spacing) / 1000
+        rules, share = self.description.search, share_of_slices(mask)
+        largest_ml = max(volume_ml(frame == CAVITY.value, spacing) for frame in mask)
         clear = clarity >= (
             rules.min_confidence if share >= rules.most_slices else rules.min_confidence_on_few_slices
         )

@@ -1,7 +1,9 @@
 """Several looks at one heart, each at a size that suits it, averaged on the scan's own grid."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
+from operator import iadd, imul
 
 import numpy as np
 from scipy import ndimage
@@ -12,7 +14,7 @@ from fedlv.learning.crops import Box, Window, cavity_centre
 from fedlv.learning.package import Description
 from fedlv.learning.probabilities import Mirror, Probabilities
 
-_FRAMES_FOR_FRAMING = 3  # a scan with no more frames gets four views, and a longer cine two
+_FRAMES_FOR_FRAMING = 3  # a scan with more frames is a cine
 _FADE = 1 / 8  # of a view's side, over which its weight falls: the network sees little context there
 # The share of a view's side that its subject should fill, and its smallest pixel, as a share of the crop's.
 _WHOLE, _NEAR, _CLOSE = (0.83, 0.85), (0.57, 0.7), (0.72, 0.55)
@@ -30,6 +32,7 @@ class Views:
     """The `crop` shows how large the heart is. One view then holds all of it, and others its left ventricle.
 
     The network does best on a heart that fills its view, which a child's would not do in the crop.
+    A cine has two views, and any other scan four.
     `box` is the part of the scan that the views cover, and `seen` says which of its pixels they do.
     """
 
@@ -44,7 +47,8 @@ class Views:
             )
             for frame in range(0, frames, -(-frames // _FRAMES_FOR_FRAMING))
         }
-        views = self._framed(crop, is_cine=frames > _FRAMES_FOR_FRAMING)
+        self.is_cine = frames > _FRAMES_FOR_FRAMING
+        views = self._framed(crop)
         reaches = [part, *(view.window.reach() for view in views)]
         rows, columns = (
             slice(min(each.start for each in parts), max(each.stop for each in parts))
@@ -57,25 +61,36 @@ class Views:
         self.seen: np.ndarray = weights.sum(axis=0) > 0
         self._weights = weights / np.maximum(weights.sum(axis=0), 1e-9)
 
-    def frames(self) -> Iterator[np.ndarray]:
-        """Each frame's probabilities, (slices, outputs, rows, columns) in `box`."""
-        for frame, image in enumerate(self._voxels):
-            levels_in = self._description.preprocessing.grey_scale(image, self._crop)
-            shares = np.zeros((len(image), len(self._description.outputs), *image.shape[1:]), np.float32)
-            for view, weight in zip(self._views, self._weights, strict=True):
-                known = view == View(self._crop) and frame in self._in_crop
-                answer = self._in_crop[frame] if known else self._network(levels_in(view.window), view.mirror)
-                shares += view.window.restore(answer, image.shape[1:]) * weight
-            shares[np.ptp(image, axis=(1, 2)) == 0] = 0
-            yield shares
+    def __len__(self) -> int:
+        return len(self._views)
+
+    def first(self, frame: int) -> np.ndarray:
+        """A frame's probabilities, (slices, outputs, rows, columns) in `box`, from the widest view alone."""
+        return self._answer(frame, self._views[0], self._grey_scale(frame))
+
+    def averaged(self, frame: int) -> np.ndarray:
+        """Likewise from all the views."""
+        levels_in = self._grey_scale(frame)
+        answers = (self._answer(frame, view, levels_in) for view in self._views)
+        return reduce(iadd, map(imul, answers, self._weights))
+
+    def _grey_scale(self, frame: int) -> Callable[[Window], np.ndarray]:
+        return self._description.preprocessing.grey_scale(self._voxels[frame], self._crop)
+
+    def _answer(self, frame: int, view: View, levels_in: Callable[[Window], np.ndarray]) -> np.ndarray:
+        known = view == View(self._crop) and frame in self._in_crop
+        answer = self._in_crop[frame] if known else self._network(levels_in(view.window), view.mirror)
+        shares = view.window.restore(answer, self._voxels.shape[2:])
+        shares[np.ptp(self._voxels[frame], axis=(1, 2)) == 0] = 0
+        return shares
 
     def second_opinion(self, network: Probabilities, frame: int, slices: np.ndarray) -> np.ndarray:
         """Another network's probability of cavity in some slices of a frame, from the first view."""
-        image, view = self._voxels[frame], self._views[0]
-        levels = self._description.preprocessing.grey_scale(image, self._crop)(view.window)
-        return view.window.restore(network(levels[slices], view.mirror)[:, 0], image.shape[1:])
+        view = self._views[0]
+        levels = self._grey_scale(frame)(view.window)[slices]
+        return view.window.restore(network(levels, view.mirror)[:, 0], self._voxels.shape[2:])
 
-    def _framed(self, crop: Window, *, is_cine: bool) -> list[View]:
+    def _framed(self, crop: Window) -> list[View]:
         description, size = self._description, crop.shape[0]
         fullest = max(self._in_crop.values(), key=lambda shares: np.count_nonzero(shares[:, 0] > 0.5))
         mask = to_mask(fullest, description.outputs, description.learnt)
@@ -94,7 +109,7 @@ class Views:
         width = 2 * np.sqrt(ventricle.sum(axis=(1, 2)).max() / np.pi) / size
         near, close = (crop.around(cavity_centre(mask), _scale(width, *each, 1)) for each in (_NEAR, _CLOSE))
         views = [View(whole, (-2, -1)), View(close, (-1,))]
-        return views if is_cine else [*views, View(crop), View(near, (-2,))]
+        return views if self.is_cine else [*views, View(crop), View(near, (-2,))]
 
 
 def _scale(width: float, fill: float, smallest: float, largest: float) -> float:

@@ -14,9 +14,9 @@ _MIN_FRAMES_FOR_NEIGHBOURS = 10
 _CLEAR_TAPER = 0.05  # how far the cavity's centre of mass lies from its middle, as a share of its length
 
 
-def volume_ml(region: np.ndarray, spacing: Spacing) -> np.ndarray:
-    """The volume of a boolean (..., slices, rows, columns) mask."""
-    return np.count_nonzero(region, axis=(-3, -2, -1)) * math.prod(spacing) / 1000
+def volume_ml(region: np.ndarray, spacing: Spacing) -> float:
+    """The volume of a boolean (slices, rows, columns) mask."""
+    return int(np.count_nonzero(region)) * math.prod(spacing) / 1000
 
 
 def base_comes_first(cavity: np.ndarray, affine: np.ndarray) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 from fedlv.errors import UserError
 from fedlv.files import claim_folder, exclusive
 from fedlv.measures.quality import Flag
-from fedlv.prediction.cohort import find_studies
+from fedlv.prediction.cohort import find_studies, read_ahead
 from fedlv.prediction.dicom_cohort import DicomIndex
 from fedlv.prediction.drafts import Draft, Drafter
 from fedlv.prediction.measurement import Measurement
@@ -69,6 +69,7 @@ def _scratch(folder: Path) -> Iterator[Path]:
 
 def _studies(paths: list[Path], dicom: DicomIndex, on_note: Callable[[str], None]) -> Iterator[_Listed]:
     """A folder or table that cannot be listed is one study, which fails."""
+    read_ahead(paths, dicom)
     for path in paths:
         try:
             yield from [(study, None) for study in find_studies(path, dicom, on_note)]

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +18,16 @@ from fedlv.prediction.studies import Study
 
 _LABEL_NAME = re.compile(r"[-_.](gt|seg|labels?|masks?|edited)$|^(gt|seg|label|mask)([-_.]|$)", re.IGNORECASE)
 _LABEL_FOLDER = re.compile(r"labels?(Tr|Ts)?|masks?|segmentations?|gt", re.IGNORECASE)
+
+
+def read_ahead(paths: Iterable[Path], dicom: DicomIndex) -> None:
+    """Index all these arguments' folders at once, which is sooner than `find_studies` does one by one."""
+    files = []
+    for root in (Path(Study.of(path).path) for path in paths):
+        with suppress(UserError):  # `find_studies` will say so
+            if root.is_dir() and not find_path(root, "cases.csv"):
+                files += [file for file in walk_files(root) if not volume_stem(file)]
+    dicom.read(files)
 
 
 def find_studies(path: Path, dicom: DicomIndex, on_note: Callable[[str], None]) -> list[Study]:

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,9 @@ from fedlv.data.images.dicom_takes import find_takes
 from fedlv.errors import UserError
 from fedlv.files import read_json, write_json
 from fedlv.prediction.studies import Study, stamp_of
+from fedlv.workers import in_order, workers_for
 
+_FILES_WORTH_A_WORKER = 200
 _IDENTITY = ("PatientID", "PatientName", "StudyDate", "StudyInstanceUID", "ImagePositionPatient")
 _TAGS = [Tag(keyword) for keyword in (*_IDENTITY, "SOPClassUID", "Modality")]
 
@@ -29,16 +31,27 @@ class DicomIndex:
         self._known: dict[str, Any] = read_json(path) if path.exists() else {}
         self._has_news = False
 
-    def studies(self, root: Path, files: Iterable[Path]) -> list[Study]:
-        """The MR studies among these files of `root`. Other files go to the studies that they lie among."""
-        folders, strays = defaultdict(list), []
+    def read(self, files: Iterable[Path]) -> dict[Path, list[Path]]:
+        """Read the folders that are new or changed, side by side. Returns the files by folder."""
+        folders = defaultdict(list)
         for file in files:
             folders[file.parent].append(file)
+        stamps = {folder: stamp_of(inside) for folder, inside in folders.items()}
+        stale = [folder for folder, stamp in stamps.items() if not self._knows(str(folder), stamp)]
+        unread = [folders[folder] for folder in stale]
+        workers = workers_for(min(len(unread), sum(map(len, unread)) // _FILES_WORTH_A_WORKER))
+        for folder, found in zip(stale, in_order(_identities, unread, workers), strict=True):
+            self._known[str(folder)], self._has_news = [stamps[folder], found], True
+        return folders
+
+    def studies(self, root: Path, files: Iterable[Path]) -> list[Study]:
+        """The MR studies among these files of `root`. Other files go to the studies that they lie among."""
+        folders, strays = self.read(files), []
         patients: dict[tuple[str, ...], dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
         places: dict[tuple[str, ...], set[str]] = defaultdict(set)
         with warnings.catch_warnings(action="ignore"):  # anonymisers leave many invalid values
             for folder, inside in folders.items():
-                identities, which = self._remembered(str(folder), inside, _identities)
+                identities, which = self._known[str(folder)][1]
                 for file, index in zip(inside, which, strict=True):
                     if identity := identities[index]:
                         *patient, uid, position = identity
@@ -55,18 +68,20 @@ class DicomIndex:
                     sorted(file for each in by_uid.values() for file in each),
                     f"{patient_id or name} {date}",
                 )
-                are_several = len(by_uid) > 1 and self._remembered(
-                    f"{every[0]} and others", every, _are_several
-                )
+                are_several = len(by_uid) > 1 and self._are_several(every)
                 groups += [(key.strip(), each) for each in (by_uid.values() if are_several else [every])]
         if self._has_news:
             write_json(self._path, self._known)
+            self._has_news = False
         return _as_studies(root, groups, strays)
 
-    def _remembered(self, name: str, files: list[Path], find: Callable[[list[Path]], Any]) -> Any:
-        stamp = stamp_of(files)
-        if self._known.get(name, [None])[0] != stamp:
-            self._known[name], self._has_news = [stamp, find(files)], True
+    def _knows(self, name: str, stamp: str) -> bool:
+        return self._known.get(name, [None])[0] == stamp
+
+    def _are_several(self, files: list[Path]) -> bool:
+        name, stamp = f"{files[0]} and others", stamp_of(files)
+        if not self._knows(name, stamp):
+            self._known[name], self._has_news = [stamp, _are_several(files)], True
         return self._known[name][1]
 
 
@@ -74,13 +89,14 @@ def _identities(files: list[Path]) -> tuple[list[tuple[str, ...]], list[int]]:
     """The distinct identities, of which the empty one is no MR image's, and each file's index among them."""
     found: dict[tuple[str, ...], int] = {}
     which = []
-    for file in files:
-        try:
-            header = read_header(file, _TAGS) if file.is_file() and is_dicom(file) else None
-            identity = () if header is None else tuple(str(header.get(each) or "") for each in _IDENTITY)
-        except Exception:  # the reader names a damaged file when its study's turn comes
-            identity = ()
-        which.append(found.setdefault(identity, len(found)))
+    with warnings.catch_warnings(action="ignore"):  # anonymisers leave many invalid values
+        for file in files:
+            try:
+                header = read_header(file, _TAGS) if file.is_file() and is_dicom(file) else None
+                identity = () if header is None else tuple(str(header.get(each) or "") for each in _IDENTITY)
+            except Exception:  # the reader names a damaged file when its study's turn comes
+                identity = ()
+            which.append(found.setdefault(identity, len(found)))
     return list(found), which
 
 

@@ -58,7 +58,7 @@ def beat_script(
             {
                 "title": each.title,
                 "colour": each.colour,
-                "ml": [round(float(volume_ml(frame == each.value, spacing)), 1) for frame in mask],
+                "ml": [round(volume_ml(frame == each.value, spacing), 1) for frame in mask],
             }
             for each in structures
             if each.clean_up == "chamber"

@@ -75,10 +75,10 @@ def _thumbnails(volume: Volume) -> np.ndarray:
     """(frames, slices, pixels), each picture with a mean of 0 and a length of 1, or all 0 if it is blank."""
     slices, rows, columns = volume.voxels.shape[1:]
     down, across = max(1, rows // _SIDE), max(1, columns // _SIDE)
-    blocks = (slices, rows // down, down, columns // across, across)
-    whole = volume.voxels[..., : blocks[1] * down, : blocks[3] * across]
-    pictures = np.array([frame.reshape(blocks).mean(axis=(2, 4), dtype=float) for frame in whole])
-    pictures = pictures.reshape(len(whole), slices, -1)
+    whole = volume.voxels[..., : rows - rows % down, : columns - columns % across]
+    bands = whole.reshape(len(whole), slices, -1, down, whole.shape[3]).sum(axis=3, dtype=float)
+    # A product, because NumPy is slow to sum over a short last axis.
+    pictures = (bands.reshape(-1, across) @ np.ones(across)).reshape(len(whole), slices, -1)
     pictures -= pictures.min(axis=2, keepdims=True)
     pictures -= pictures.mean(axis=2, keepdims=True)
     lengths = np.linalg.norm(pictures, axis=2, keepdims=True)

@@ -11,15 +11,18 @@ from scipy import ndimage
 
 from fedlv.anatomy import structures_named
 from fedlv.data.images.volume import Volume
+from fedlv.data.phantoms import Scanner, beating_heart
 from fedlv.learning.cleanup import rim_of, to_mask
 from fedlv.learning.crops import Preprocessing, cavity_centre, content_box
-from fedlv.learning.ends import beyond_the_base
+from fedlv.learning.ends import beyond_a_chamber, beyond_the_ventricle
 from fedlv.learning.evidence import Evidence
 from fedlv.learning.inference import Segmenter
 from fedlv.learning.loss import with_unlabelled_from
-from fedlv.learning.network import build_network, get_weights
+from fedlv.learning.network import build_network, get_weights, set_weights
 from fedlv.learning.package import BaseRules, Model, SearchRules
+from fedlv.learning.packed_unet import fold_batch_norms
 from fedlv.learning.search import HeartSearch
+from fedlv.learning.views import Views
 from fedlv.measures.accuracy import dice
 from fedlv.measures.quality import SURE, contrast_flags, stack_flags
 from fedlv.settings import Settings
@@ -84,17 +87,74 @@ SOUND, ATRIUM, NOTHING = (ring(23), 0.95), (ring(23, closed=0.3), 0.6), (ring(0)
         ([(ring(23, closed=0.6), 0.9), (ring(15), 0.75)], 1),  # past the valve
         ([NOTHING, (ring(23), 0.75)], 2),  # a missing slice is no valve
         ([ATRIUM, SOUND], 2),  # a spoilt slice does not end the ventricle
+        ([(ring(25), 0.7)], 0),  # wider than the slice below, and not sure
+        ([(ring(25), 0.8)], 1),
+        ([(ring(33), 0.8)], 0),  # it has taken in the atria
     ],
 )
 def test_the_ventricle_ends_where_its_wall_opens_and_the_network_doubts(basal, kept, direction):
-    beyond = beyond_the_base(evidence_of((BODY + basal)[::direction]), BaseRules(), 10)[0, ::direction]
+    beyond = beyond_the_ventricle(evidence_of((BODY + basal)[::direction]), BaseRules(), 10)[0, ::direction]
     assert beyond.tolist() == [False] * (len(BODY) + kept) + [True] * (len(basal) - kept)
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+@pytest.mark.parametrize(
+    ("apical", "dropped"),
+    [
+        ([(ring(8, closed=0.2), 0.7), (ring(2), 0.5)], [0]),
+        ([(ring(8), 0.7), (ring(2), 0.5)], []),  # it has a wall
+        ([(ring(8, closed=0.2), 0.7), NOTHING], []),  # a missing slice is no apex
+        ([NOTHING, (ring(4, closed=0.2), 0.7)], []),
+    ],
+)
+def test_a_bare_outline_past_the_apex_is_dropped(apical, dropped, direction):
+    beyond = beyond_the_ventricle(evidence_of((apical + BODY)[::direction]), BaseRules(), 10)[0, ::direction]
+    assert np.flatnonzero(beyond).tolist() == dropped
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+@pytest.mark.parametrize(
+    ("levels", "dropped"),
+    [
+        ([0.5, 0.9, 0.9, 0.9, 0.9, 0.6], [5]),  # the base, and never the apex
+        ([0.9, 0.9, 0.9, 0.9, 0.9, 0.7], []),
+        ([0.6] * 6, []),  # vague everywhere
+    ],
+)
+def test_the_right_ventricle_loses_a_doubtful_basal_slice(levels, dropped, direction):
+    right = evidence_of([(ring(12), level) for level in levels][::direction])
+    beyond = beyond_a_chamber(right, evidence_of(BODY[::direction]), BaseRules())[0, ::direction]
+    assert np.flatnonzero(beyond).tolist() == dropped
+
+
+def test_a_cine_is_measured_on_frames_that_had_every_view(demo, monkeypatch):
+    volume, _ = beating_heart(Scanner(), [100, 0], np.arange(12) / 12)
+    segmenter = Segmenter(Model.load(demo / "global"), torch.device("cpu"))
+    found = segmenter.segment(volume).mask
+    monkeypatch.setattr(Views, "first", Views.averaged)
+    thorough = segmenter.segment(volume).mask
+    curve = np.count_nonzero(found == 1, axis=(1, 2, 3))
+    same = [np.array_equal(*pair) for pair in zip(found == 1, thorough == 1, strict=True)]
+    assert same[curve.argmax()] and same[curve.argmin()] and not all(same)
+    assert dice(found == 1, thorough == 1) > 0.97
+
+
+def test_folding_the_batch_norms_leaves_the_answer_as_it_was(demo):
+    model, images = Model.load(demo / "global"), torch.rand(2, 1, 32, 32, generator=torch.manual_seed(0))
+    network = model.description.network.build().eval()
+    set_weights(network, model.weights)
+    before = network(images)
+    fold_batch_norms(network)
+    assert not any(isinstance(each, torch.nn.BatchNorm2d) for each in network.modules())
+    assert torch.allclose(network(images), before, atol=1e-3)
 
 
 def test_a_referee_ends_the_ventricle_at_an_open_slice_that_the_model_itself_is_sure_of():
     evidence = evidence_of([*BODY, (ring(22), 0.85), (ring(20, closed=0.6), 0.85), (ring(15), 0.85)])
-    assert not beyond_the_base(evidence, BaseRules(), 10).any()
-    beyond = beyond_the_base(evidence, BaseRules(), 10, lambda frame, slices: np.where(slices < 8, 0.3, 0.9))
+    assert not beyond_the_ventricle(evidence, BaseRules(), 10).any()
+    beyond = beyond_the_ventricle(
+        evidence, BaseRules(), 10, lambda frame, slices: np.where(slices < 8, 0.3, 0.9)
+    )
     assert np.flatnonzero(beyond).tolist() == [7, 8]
 
 
@@ -107,9 +167,9 @@ def test_a_referee_leaves_the_last_slice_in_systole_to_the_site():
         [(ring(radius), 0.95) for radius in (3, 8, 13, 16, 18, 19)],
     )
     for frames in ([[*smaller, outflow]], [[*BODY, SOUND], [*smaller, outflow]]):
-        assert not beyond_the_base(evidence_of(*frames), BaseRules(), 10, refuses).any()
+        assert not beyond_the_ventricle(evidence_of(*frames), BaseRules(), 10, refuses).any()
     pair = evidence_of([*BODY, outflow], [*smaller, outflow])
-    assert beyond_the_base(pair, BaseRules(), 10, refuses)[:, -1].all()
+    assert beyond_the_ventricle(pair, BaseRules(), 10, refuses)[:, -1].all()
 
 
 def test_a_package_keeps_its_referee_and_its_segmenter_asks_it(demo, heart, tmp_path):
@@ -128,7 +188,7 @@ def test_the_base_neither_flickers_nor_rises_in_systole():
     smaller = [(ring(radius), 0.95) for radius in (3, 8, 13, 16, 18, 19)]
     frames = [[*BODY, SOUND, ATRIUM]] * 3 + [[*smaller, SOUND, SOUND]] * 9
     frames[6] = [*smaller, ATRIUM, NOTHING]
-    beyond = beyond_the_base(evidence_of(*frames), BaseRules(), 10)
+    beyond = beyond_the_ventricle(evidence_of(*frames), BaseRules(), 10)
     assert beyond[:, -1].all()
     assert not beyond[:, :-1].any()
 
@@ -232,7 +292,8 @@ def test_of_two_rivals_the_one_with_a_right_ventricle_is_the_heart(monkeypatch):
     def drawn(description, network, volume, crop):
         mask = np.array([stacks[tuple(np.rint(crop.to_image([(crop.shape[0] - 1) / 2] * 2)))]] * 6)
         shares = np.float32(mask[:, None] == np.arange(1, 4)[:, None, None])
-        return SimpleNamespace(box=np.s_[:, :], seen=np.ones((100, 100), bool), frames=lambda: [shares])
+        seen = np.ones((100, 100), bool)
+        return SimpleNamespace(box=np.s_[:, :], seen=seen, is_cine=False, averaged=lambda frame: shares)
 
     monkeypatch.setattr("fedlv.learning.inference.Views", drawn)
     monkeypatch.setattr(HeartSearch, "likely_centres", lambda self, volume, content: [[*stacks]])

@@ -7,6 +7,7 @@ from scipy import ndimage
 from skimage.measure import label as label_components
 
 from fedlv.anatomy import CAVITY, Structure
+from fedlv.data.images.volume import box_around
 
 _IN_PLANE = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0), (0, 0)))
 _CRUMB = 0.2  # of the largest piece in its slice; the right ventricle's base can truly be two pieces
@@ -23,12 +24,8 @@ def to_mask(shares: np.ndarray, outputs: Sequence[Structure], learnt: Collection
     found = highest > 1 - shares.sum(axis=1)
     if not found.any():
         return mask
-    _, *in_plane = ndimage.find_objects(found.view(np.uint8))[0]
-    box = (slice(None), *(slice(max(part.start - 1, 0), part.stop + 1) for part in in_plane))
-    regions = {
-        each: found[box] & (shares[:, number][box] == highest[box]) for number, each in enumerate(outputs)
-    }
-    pool = _without_holes(_without_crumbs(_largest_component(regions[CAVITY]), 1))
+    regions = {each: found & (shares[:, number] == highest) for number, each in enumerate(outputs)}
+    pool = _chamber(regions[CAVITY], 1)
     if not pool.any():
         return mask
     # The cavity comes last, so that nothing is left inside it.
@@ -37,10 +34,11 @@ def to_mask(shares: np.ndarray, outputs: Sequence[Structure], learnt: Collection
         if structure is CAVITY:
             region = pool
         elif structure.clean_up == "chamber":
-            region = _without_holes(_without_crumbs(_largest_component(region), _CRUMB))
+            region = _chamber(region, _CRUMB)
         elif structure.clean_up == "wall":
-            region = _wall_of(pool, region)
-        mask[box][region] = structure.value
+            box = box_around(region | pool, 1)
+            region[box] = _wall_of(pool[box], region[box])
+        mask[region] = structure.value
     return mask
 
 
@@ -49,6 +47,12 @@ def rim_of(region: np.ndarray) -> np.ndarray:
     padded = np.pad(region, ((0, 0), (1, 1), (1, 1)))
     beside = padded[:, :-2, 1:-1] | padded[:, 2:, 1:-1] | padded[:, 1:-1, :-2] | padded[:, 1:-1, 2:]
     return beside & ~region
+
+
+def _chamber(region: np.ndarray, crumb: float) -> np.ndarray:
+    box, tidy = box_around(region, 0), np.zeros_like(region)
+    tidy[box] = _without_holes(_without_crumbs(_largest_component(region[box]), crumb))
+    return tidy
 
 
 def _wall_of(pool: np.ndarray, wall: np.ndarray) -> np.ndarray:

@@ -1,10 +1,11 @@
 """How well the network's probabilities and the anatomy support a cavity's outline."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from fedlv.anatomy import CAVITY, MYOCARDIUM
+from fedlv.anatomy import CAVITY, MYOCARDIUM, Structure
 from fedlv.learning.cleanup import rim_of
 
 
@@ -21,13 +22,22 @@ class Evidence(NamedTuple):
     enclosure: np.ndarray
 
     @classmethod
-    def of(cls, probability: np.ndarray, mask: np.ndarray) -> "Evidence":
-        """From the cavity's probability and the mask, both (slices, rows, columns)."""
-        cavity = mask == CAVITY.value
+    def of(cls, probability: np.ndarray, mask: np.ndarray, chamber: Structure = CAVITY) -> "Evidence":
+        """From the cavity's probability, or another `chamber`'s, and the mask: (slices, rows, columns)."""
+        cavity = mask == chamber.value
         rim = rim_of(cavity)
         parts = (cavity, probability, probability * cavity, rim, rim & (mask == MYOCARDIUM.value))
         area, expected, agreed, outline, walled = (each.sum(axis=(1, 2)) for each in parts)
         return cls(area, expected, agreed, walled / np.maximum(outline, 1))
+
+    @classmethod
+    def stacked(cls, frames: Iterable["Evidence"]) -> "Evidence":
+        """A scan's, from each frame's."""
+        return cls(*np.swapaxes([*frames], 0, 1))
+
+    def part(self, frame: int, slices: np.ndarray) -> "Evidence":
+        """Some slices of one frame of a scan's."""
+        return Evidence(*(each[frame, slices] for each in self))
 
     @property
     def certainty(self) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Segmenting a scan that has no label: search the whole field of view, then segment the heart."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -7,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from fedlv.anatomy import CAVITY, MYOCARDIUM, RIGHT_VENTRICLE
+from fedlv.anatomy import CAVITY, MYOCARDIUM, RIGHT_VENTRICLE, Structure
 from fedlv.data.images.volume import Volume
 from fedlv.learning.cleanup import rim_of, to_mask
 from fedlv.learning.crops import Box, Point, content_box
-from fedlv.learning.ends import beyond_the_base
+from fedlv.learning.ends import beyond_a_chamber, beyond_the_ventricle
 from fedlv.learning.evidence import Evidence
 from fedlv.learning.package import Description, Model
 from fedlv.learning.probabilities import Probabilities
@@ -87,13 +88,11 @@ class Segmenter:
         return self._attempt(volume, centre, content_box(volume.voxels)).found
 
     def _attempt(self, volume: Volume, centre: Point, content: Box) -> _Attempt:
-        description, crop = self._description, self.preprocessing.window(centre, volume.spacing, content)
-        views = Views(description, self._network, volume, crop)
+        crop = self.preprocessing.window(centre, volume.spacing, content)
+        views = Views(self._description, self._network, volume, crop)
         mask = np.zeros(volume.voxels.shape, np.uint8)
         heart = mask[(..., *views.box)]
-        evidence, beyond, clarity = self._outline(views, heart, volume.spacing[0])
-        heart[beyond] *= ~np.isin(heart[beyond], [each.value for each in description.left_ventricle])
-        evidence = Evidence(*(each * ~beyond for each in evidence))
+        evidence, clarity = self._outline(views, heart, volume.spacing[0])
         confidences = evidence.confidence(has_wall=MYOCARDIUM in self.structures)
         # A failed frame is flagged for itself, and is never ED or ES.
         usable = confidences[~failed_frames(evidence.area.sum(axis=1))]
@@ -101,31 +100,43 @@ class Segmenter:
         found = Segmentation(mask, bool(heart[..., edge].any()), float(usable.min()) if usable.size else 0.0)
         return _Attempt(found, clarity, evidence.likeness * _company(heart))
 
-    def _outline(
-        self, views: Views, heart: np.ndarray, slice_mm: float
-    ) -> tuple[Evidence, np.ndarray, float]:
-        """Draw each frame in `heart`. Returns the evidence, the slices past the base, and the clarity.
+    def _outline(self, views: Views, heart: np.ndarray, slice_mm: float) -> tuple[Evidence, float]:
+        """Draw each frame in `heart`, up to the ventricles' ends. Returns the evidence and the clarity.
 
         A cine's numbers come from ED and ES, so only those frames get more than one view. That can make
         another frame the fullest or the emptiest, which then gets them too.
         """
-        description, frames = self._description, set(range(len(heart)))
+        description, frames, clarity = self._description, set(range(len(heart))), 0.0
         referee = partial(_agreement, self._referee, views, heart) if self._referee else None
-        by_frame, clarity = {}, 0.0
+        by_frame: dict[Structure, dict[int, Evidence]] = {
+            each: {} for each in self.structures if each.clean_up == "chamber"
+        }
         measured = set() if views.is_cine and len(views) > 1 else frames
         while frames:
             for frame in sorted(frames):
                 shares = views.averaged(frame) if frame in measured else views.first(frame)
                 heart[frame] = to_mask(shares, description.outputs, self.structures)
-                by_frame[frame] = Evidence.of(shares[:, 0], heart[frame])
+                for chamber, known in by_frame.items():
+                    known[frame] = Evidence.of(
+                        shares[:, description.outputs.index(chamber)], heart[frame], chamber
+                    )
                 possible = shares[:, 0][shares[:, 0] > description.search.possible_cavity]
                 clarity = max(clarity, float(possible.mean()) if possible.size else 0)
-            evidence = Evidence(*np.swapaxes([*by_frame.values()], 0, 1))
-            beyond = beyond_the_base(evidence, description.base, slice_mm, referee)
-            cycle = find_cycle((evidence.area * ~beyond).sum(axis=1))
-            frames = ({cycle.ed_frame, cycle.es_frame} if cycle else {*by_frame}) - measured
+            evidence = Evidence.stacked(by_frame[CAVITY].values())
+            beyond = beyond_the_ventricle(evidence, description.base, slice_mm, referee)
+            evidence = Evidence(*(each * ~beyond for each in evidence))
+            cycle = find_cycle(evidence.area.sum(axis=1))
+            frames = ({cycle.ed_frame, cycle.es_frame} if cycle else {*by_frame[CAVITY]}) - measured
             measured |= frames
-        return evidence, beyond, clarity
+        _erase(heart, beyond, description.left_ventricle)
+        for chamber in by_frame.keys() - {CAVITY}:
+            own = Evidence.stacked(by_frame[chamber].values())
+            _erase(heart, beyond_a_chamber(own, evidence, description.base), [chamber])
+        return evidence, clarity
+
+
+def _erase(masks: np.ndarray, slices: np.ndarray, structures: Iterable[Structure]) -> None:
+    masks[slices] *= ~np.isin(masks[slices], [each.value for each in structures])
 
 
 def _sees_hearts_in_black(network: Probabilities, size: int) -> bool:

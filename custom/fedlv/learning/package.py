@@ -76,6 +76,10 @@ class BaseRules(Record):
     sure: _Share = 0.8
     valve_mm: float = Field(12, ge=0)
     sure_past_the_valve: _Share = 0.9
+    wider_area: float = Field(1.05, ge=1)
+    sure_if_wider: _Share = 0.85
+    flaring_area: float = Field(1.8, ge=1)
+    sure_of_a_chamber: _Share = 0.8
     refereed_below: _Share = 0.95
     referee_agrees: _Share = 0.5
 

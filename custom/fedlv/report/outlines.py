@@ -3,15 +3,17 @@
 import numpy as np
 from contourpy import contour_generator
 
+from fedlv.data.images.volume import box_around
+
 
 def outlines_of(region: np.ndarray) -> list[np.ndarray]:
     """The corners (column, row) of each closed line around a boolean (rows, columns) region."""
-    rows, columns = (np.flatnonzero(region.any(axis=axis)) for axis in (1, 0))
-    if not rows.size:
+    if not region.any():
         return []
-    padded = np.zeros((rows[-1] - rows[0] + 3, columns[-1] - columns[0] + 3))
-    padded[1:-1, 1:-1] = region[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-    origin = (columns[0] - 1, rows[0] - 1)
+    _, rows, columns = box = box_around(region, 0)
+    padded = np.zeros(np.add(region[box].shape, 2))
+    padded[1:-1, 1:-1] = region[box]
+    origin = (columns.start - 1, rows.start - 1)
     return [_corners(np.asarray(line)) + origin for line in contour_generator(z=padded).lines(0.5)]
 
 

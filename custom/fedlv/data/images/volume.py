@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import EllipsisType
 
 import numpy as np
 
@@ -83,3 +84,13 @@ def without_non_finite(voxels: np.ndarray) -> np.ndarray:
         for frame in voxels:
             frame[~np.isfinite(frame)] = darkest
     return voxels
+
+
+def box_around(region: np.ndarray, margin: int) -> tuple[EllipsisType, slice, slice]:
+    """The index that cuts (..., rows, columns) to a boolean `region` and a margin, unless it is empty."""
+    covered = region.reshape(-1, *region.shape[-2:]).any(axis=0)
+    rows, columns = (
+        slice(max(filled[0] - margin, 0), filled[-1] + 1 + margin) if filled.size else slice(None)
+        for filled in (np.flatnonzero(np.any(covered, axis=axis)) for axis in (1, 0))
+    )
+    return ..., rows, columns

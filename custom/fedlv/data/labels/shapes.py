@@ -1,11 +1,15 @@
 """How well a labelled region looks like a ventricle. Regions are boolean (slices, rows, columns)."""
 
+import math
+
 import numpy as np
 from scipy import ndimage
 
+from fedlv.data.images.volume import box_around
 from fedlv.data.labels.marking import IN_PLANE
 
 EDGE_MM = 1.5  # the blur at which edges are compared
+_REACH = 4  # of a Gaussian filter, in standard deviations
 # Myocardium lines over 0.8 of a left ventricle's border, and under 0.5 of a right ventricle's.
 _MIN_ENCLOSED = 0.6
 
@@ -18,14 +22,13 @@ def encloses(wall: np.ndarray, inner: np.ndarray) -> bool:
 
 def edge_fit(image: np.ndarray, region: np.ndarray, pixel_mm: float) -> float:
     """1 if the image darkens straight outwards all along a region's outline, and about 0 by chance."""
-    along = total = 0.0
+    along, total, sigma = 0.0, 0.0, EDGE_MM / pixel_mm
     for plane, inside in zip(image, region, strict=True):
         if inside.any():
+            box = box_around(inside, 2 * math.ceil(_REACH * sigma))  # the blur of a blurred outline
             grey, shape = (
-                np.array(
-                    [ndimage.gaussian_filter(each, EDGE_MM / pixel_mm, order) for order in ((1, 0), (0, 1))]
-                )
-                for each in (plane, inside.astype(np.float32))
+                np.array([ndimage.gaussian_filter(each, sigma, order) for order in ((1, 0), (0, 1))])
+                for each in (plane[box], inside[box].astype(np.float32))
             )
             along += (grey * shape).sum(dtype=float)
             total += (np.hypot(*grey) * np.hypot(*shape)).sum(dtype=float)

@@ -16,7 +16,7 @@ from fedlv.learning.cleanup import rim_of, to_mask
 from fedlv.learning.crops import Preprocessing, cavity_centre, content_box
 from fedlv.learning.ends import beyond_a_chamber, beyond_the_ventricle
 from fedlv.learning.evidence import Evidence
-from fedlv.learning.inference import Segmenter
+from fedlv.learning.inference import Segmentation, Segmenter
 from fedlv.learning.loss import with_unlabelled_from
 from fedlv.learning.network import build_network, get_weights, set_weights
 from fedlv.learning.package import BaseRules, Model, SearchRules
@@ -265,6 +265,17 @@ def test_an_infants_heart_is_found_only_by_magnifying_it(demo, heart):
         found = Segmenter(package, torch.device("cpu")).segment(infant)
         scores.append(dice(found.mask[0] == 1, masks[4] == 1))
     assert scores[0] > max(0.85, scores[1] + 0.02)
+
+
+@pytest.mark.parametrize(("first", "radius", "magnified"), [(18, 18, True), (30, 30, False), (0, 30, True)])
+def test_a_surer_magnified_result_replaces_only_a_small_heart_or_none(
+    segmenter, monkeypatch, first, radius, magnified
+):
+    plain = Segmentation(np.array([[ring(first)] * 4]), confidence=0.8 * bool(first))
+    enlarged = Segmentation(np.array([[ring(radius)] * 4]), confidence=0.95)
+    monkeypatch.setattr(Segmenter, "_find", lambda self, volume, content, by=1: enlarged if by > 1 else plain)
+    found = segmenter.segment(Volume(np.zeros((1, 4, 100, 100)), (10, 1, 1)))
+    assert found is (enlarged if magnified else plain)
 
 
 def test_only_a_network_that_sees_hearts_in_black_is_given_no_retries(demo, segmenter):

@@ -1,5 +1,6 @@
 """Segmenting a scan that has no label: search the whole field of view, then segment the heart."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,7 +20,7 @@ from fedlv.learning.probabilities import Probabilities
 from fedlv.learning.search import HeartSearch, share_of_slices
 from fedlv.learning.views import Views
 from fedlv.measures.quality import SURE
-from fedlv.measures.volumes import failed_frames, find_cycle
+from fedlv.measures.volumes import failed_frames, find_cycle, widest
 
 _HEART_IN_BLACK = 0.05  # a network after one round gave 0.12 or more, and trained ones under 0.01
 
@@ -65,7 +66,10 @@ class Segmenter:
             small = self._find(volume, content, rules.magnification)
             # Magnified, a vessel can look like a ventricle too, but on few slices.
             needed = rules.convincing if share_of_slices(small.mask) >= rules.most_slices else SURE
-            if small.confidence > max(found.confidence, needed):
+            # A larger heart gains nothing, and its right ventricle would no longer fit the views.
+            width_mm = widest(small.mask == CAVITY.value) * math.sqrt(math.prod(volume.spacing[1:]))
+            is_wanted = width_mm <= rules.small_cavity_mm or not found.mask.any()
+            if is_wanted and small.confidence > max(found.confidence, needed):
                 return small
         return found
 

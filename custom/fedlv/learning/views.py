@@ -13,6 +13,7 @@ from fedlv.learning.cleanup import to_mask
 from fedlv.learning.crops import Box, Window, cavity_centre
 from fedlv.learning.package import Description
 from fedlv.learning.probabilities import Mirror, Probabilities
+from fedlv.measures.volumes import widest
 
 _FRAMES_FOR_FRAMING = 3  # a scan with more frames is a cine
 _FADE = 1 / 8  # of a view's side, over which its weight falls: the network sees little context there
@@ -101,12 +102,12 @@ class Views:
         past_the_edge = (extent == (0, size)) * (-margin, margin)
         extent += past_the_edge
         row, column = extent.mean(axis=1) - 0.5
-        widest = description.preprocessing.field_size / size
-        whole = crop.around((row, column), _scale(np.ptp(extent, axis=1).max() / size, *_WHOLE, widest))
+        largest = description.preprocessing.field_size / size
+        whole = crop.around((row, column), _scale(np.ptp(extent, axis=1).max() / size, *_WHOLE, largest))
         if not description.network.test_time_flips:
             return [View(whole if past_the_edge.any() else crop)]
         ventricle = np.isin(mask, [each.value for each in description.left_ventricle])
-        width = 2 * np.sqrt(ventricle.sum(axis=(1, 2)).max() / np.pi) / size
+        width = widest(ventricle) / size
         near, close = (crop.around(cavity_centre(mask), _scale(width, *each, 1)) for each in (_NEAR, _CLOSE))
         views = [View(whole, (-2, -1)), View(close, (-1,))]
         return views if self.is_cine else [*views, View(crop), View(near, (-2,))]

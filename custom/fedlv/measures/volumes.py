@@ -19,6 +19,11 @@ def volume_ml(region: np.ndarray, spacing: Spacing) -> float:
     return int(np.count_nonzero(region)) * math.prod(spacing) / 1000
 
 
+def widest(region: np.ndarray) -> float:
+    """The diameter, in pixels, of a disc as large as the largest plane of a boolean (..., rows, columns)."""
+    return 2 * math.sqrt(np.count_nonzero(region, axis=(-2, -1)).max() / math.pi)
+
+
 def base_comes_first(cavity: np.ndarray, affine: np.ndarray) -> bool:
     """A cavity tapers towards the apex. Where it hardly does, the slices' direction decides."""
     areas = np.trim_zeros(np.count_nonzero(cavity, axis=(1, 2)))

@@ -18,7 +18,7 @@ from fedlv.data.site import open_site
 from fedlv.errors import UserError
 from fedlv.measures.function import body_surface_area, peak_rates
 from fedlv.prediction import Predictor, predict, remeasure
-from fedlv.prediction.cohort import find_studies
+from fedlv.prediction.cohort import find_studies, read_ahead
 from fedlv.prediction.dicom_cohort import DicomIndex
 from fedlv.prediction.results import ResultsFolder
 from support import load_csv, rewrite, voxels
@@ -80,6 +80,19 @@ def test_a_pacs_export_is_divided_by_study_whatever_its_folders(tmp_path):
         assert any(np.array_equal(image.volume.voxels, each.voxels) for each in (TINY, OTHER))
         assert ["IM9" in note.cause for note in image.notes] == [True] * (name == "own folder")
     assert list(found(root / "own folder", tmp_path)) == ["own folder"]
+
+
+def test_folders_indexed_side_by_side_give_the_same_studies_and_are_not_read_again(tmp_path, monkeypatch):
+    root = tmp_path / "pacs"
+    for name in "ABC":
+        export(changed(classic(TINY), PatientID=name), root / name)
+    one_by_one, index = found(root, tmp_path), DicomIndex(tmp_path / "other.json")
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    monkeypatch.setattr("fedlv.prediction.dicom_cohort._FILES_WORTH_A_WORKER", 1)
+    read_ahead([root, root / "B", tmp_path / "missing"], index)
+    monkeypatch.setattr("fedlv.data.images.dicom_files.read_partial", None)
+    assert list(one_by_one) == ["A", "B", "C"]
+    assert find_studies(root, index, print) == list(one_by_one.values())
 
 
 def test_slices_that_an_anonymiser_gave_to_many_patients_are_one_scan(tmp_path):

@@ -27,7 +27,7 @@ def read_ahead(paths: Iterable[Path], dicom: DicomIndex) -> None:
         with suppress(UserError):  # `find_studies` will say so
             if root.is_dir() and not find_path(root, "cases.csv"):
                 files += [file for file in walk_files(root) if not volume_stem(file)]
-    dicom.read(files)
+    dicom.read(dict.fromkeys(files))
 
 
 def find_studies(path: Path, dicom: DicomIndex, on_note: Callable[[str], None]) -> list[Study]:

@@ -267,7 +267,7 @@ def test_an_infants_heart_is_found_only_by_magnifying_it(demo, heart):
     assert scores[0] > max(0.85, scores[1] + 0.02)
 
 
-@pytest.mark.parametrize(("first", "radius", "magnified"), [(18, 18, True), (30, 30, False), (0, 30, True)])
+@pytest.mark.parametrize(("first", "radius", "magnified"), [(14, 14, True), (18, 18, False), (0, 30, True)])
 def test_a_surer_magnified_result_replaces_only_a_small_heart_or_none(
     segmenter, monkeypatch, first, radius, magnified
 ):

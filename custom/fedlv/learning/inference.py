@@ -66,12 +66,16 @@ class Segmenter:
             small = self._find(volume, content, rules.magnification)
             # Magnified, a vessel can look like a ventricle too, but on few slices.
             needed = rules.convincing if share_of_slices(small.mask) >= rules.most_slices else SURE
-            # A larger heart gains nothing, and its right ventricle would no longer fit the views.
-            width_mm = widest(small.mask == CAVITY.value) * math.sqrt(math.prod(volume.spacing[1:]))
-            is_wanted = width_mm <= rules.small_cavity_mm or not found.mask.any()
+            # An adult's heart would no longer fit the views, however small its cavity.
+            is_wanted = self._width_mm(small, volume) <= rules.small_ventricle_mm or not found.mask.any()
             if is_wanted and small.confidence > max(found.confidence, needed):
                 return small
         return found
+
+    def _width_mm(self, found: Segmentation, volume: Volume) -> float:
+        """The left ventricle's, with its wall."""
+        ventricle = np.isin(found.mask, [each.value for each in self._description.left_ventricle])
+        return widest(ventricle) * math.sqrt(math.prod(volume.spacing[1:]))
 
     def _find(self, volume: Volume, content: Box, magnification: float = 1) -> Segmentation:
         depth, row, column = volume.spacing

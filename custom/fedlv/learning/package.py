@@ -64,7 +64,7 @@ class SearchRules(Record):
     some_slices: _Share = 0.35
     convincing: _Share = 0.78
     magnification: float = Field(1.6, ge=1, le=4)
-    small_cavity_mm: float = Field(40, ge=0)
+    small_ventricle_mm: float = Field(45, ge=0)
 
 
 class BaseRules(Record):

@@ -267,12 +267,21 @@ def test_an_infants_heart_is_found_only_by_magnifying_it(demo, heart):
     assert scores[0] > max(0.85, scores[1] + 0.02)
 
 
-@pytest.mark.parametrize(("first", "radius", "magnified"), [(14, 14, True), (18, 18, False), (0, 30, True)])
-def test_a_surer_magnified_result_replaces_only_a_small_heart_or_none(
-    segmenter, monkeypatch, first, radius, magnified
+@pytest.mark.parametrize(
+    ("first", "radii", "confidence", "magnified"),
+    [
+        (14, [14] * 4, 0.95, True),
+        (14, [14] * 4, 0.75, False),
+        (18, [18] * 4, 0.95, False),  # 50 mm wide with its wall
+        (0, [30] * 4, 0.7, True),
+        (0, [9, 9, 0, 0], 0.8, False),  # a vessel
+    ],
+)
+def test_a_magnified_result_replaces_only_a_small_heart_or_none(
+    segmenter, monkeypatch, first, radii, confidence, magnified
 ):
     plain = Segmentation(np.array([[ring(first)] * 4]), confidence=0.8 * bool(first))
-    enlarged = Segmentation(np.array([[ring(radius)] * 4]), confidence=0.95)
+    enlarged = Segmentation(np.array([[*map(ring, radii)]]), confidence=confidence)
     monkeypatch.setattr(Segmenter, "_find", lambda self, volume, content, by=1: enlarged if by > 1 else plain)
     found = segmenter.segment(Volume(np.zeros((1, 4, 100, 100)), (10, 1, 1)))
     assert found is (enlarged if magnified else plain)

@@ -64,18 +64,21 @@ class Segmenter:
         found = self._find(volume, content)
         if found.confidence < SURE and self.preprocessing.spacing_mm and rules.magnification > 1:
             small = self._find(volume, content, rules.magnification)
-            # Magnified, a vessel can look like a ventricle too, but on few slices.
-            needed = rules.convincing if share_of_slices(small.mask) >= rules.most_slices else SURE
-            # An adult's heart would no longer fit the views, however small its cavity.
-            is_wanted = self._width_mm(small, volume) <= rules.small_ventricle_mm or not found.mask.any()
-            if is_wanted and small.confidence > max(found.confidence, needed):
+            if self._is_better(small, found, volume):
                 return small
         return found
 
-    def _width_mm(self, found: Segmentation, volume: Volume) -> float:
-        """The left ventricle's, with its wall."""
-        ventricle = np.isin(found.mask, [each.value for each in self._description.left_ventricle])
-        return widest(ventricle) * math.sqrt(math.prod(volume.spacing[1:]))
+    def _is_better(self, magnified: Segmentation, plain: Segmentation, volume: Volume) -> bool:
+        rules = self._description.search
+        # Magnified, a vessel can look like a ventricle too, but on few slices.
+        if share_of_slices(magnified.mask) < rules.most_slices and magnified.confidence <= SURE:
+            return False
+        if not plain.mask.any():
+            return True
+        # An adult's heart would no longer fit the views, however small its cavity.
+        ventricle = np.isin(magnified.mask, [each.value for each in self._description.left_ventricle])
+        is_small = widest(ventricle) * math.sqrt(math.prod(volume.spacing[1:])) <= rules.small_ventricle_mm
+        return is_small and magnified.confidence > max(plain.confidence, rules.convincing)
 
     def _find(self, volume: Volume, content: Box, magnification: float = 1) -> Segmentation:
         depth, row, column = volume.spacing

@@ -11,6 +11,7 @@ from fedlv.data.images.volume import Spacing
 # long it must be. The more an end slice looks like mid-ventricle, the more is asked. Fitted to training and
 # validation stacks that were cut short.
 _AT_THE_BASE, _FOR_ITS_WALL, _FOR_ITS_RIGHT_VENTRICLE = -0.2, 0.67, 0.2
+_LEAST_GROWTH = -0.3  # a right ventricle that vanishes at once may only have been left out as doubtful
 _AT_THE_APEX, _FOR_ITS_CAVITY = 0.68, 0.43
 _TIP, _OPEN = 0.3, 0.75  # an apical slice's share of the largest cavity area
 # For a mask with no wall: its outer area, and its wall's share on the end slice, against the cavity's.
@@ -59,7 +60,7 @@ def _depth_needed(emptiest: np.ndarray, slice_mm: float) -> float:
     cavity, wall, right = (_areas(emptiest, each.value) for each in (CAVITY, MYOCARDIUM, RIGHT_VENTRICLE))
     cavity, wall, right = (areas / max(areas.max(), 1) for areas in (cavity, wall, right))
     end_wall = wall[0] if wall.any() else _WALL_SHARE * cavity[0]
-    growth_in_a_centimetre = (right[0] - right[:2][-1]) * 10 / slice_mm
+    growth_in_a_centimetre = max((right[0] - right[:2][-1]) * 10 / slice_mm, _LEAST_GROWTH)
     return float(_AT_THE_BASE + _FOR_ITS_WALL * end_wall + _FOR_ITS_RIGHT_VENTRICLE * growth_in_a_centimetre)
 
 

@@ -17,6 +17,7 @@ from fedlv.data.scan import LabelledScan, Scan
 from fedlv.data.site import Site
 from fedlv.data.splits import split_subjects
 from fedlv.errors import UserError
+from fedlv.measures.volumes import volume_ml
 from fedlv.workers import in_order, workers_for
 
 _MAX_ES_TO_ED = 1.05  # the weakest real hearts gave 0.9
@@ -57,8 +58,8 @@ class Findings:
             )
             self.unnamed_values.difference_update(loaded.legend.get(IGNORE, ()))
             if loaded.labelled[CAVITY.name].all() and loaded.ignored is None:
-                voxels = np.count_nonzero(loaded.mask == CAVITY.value)
-                self.cavity_ml[scan.subject, scan.phase] = float(voxels * np.prod(loaded.spacing) / 1000)
+                cavity = loaded.mask == CAVITY.value
+                self.cavity_ml[scan.subject, scan.phase] = volume_ml(cavity, loaded.spacing)
         twin = self._first_seen.setdefault(content_key(loaded.image), scan)
         if twin is scan:
             self.textures[scan] = texture_of(loaded.image)

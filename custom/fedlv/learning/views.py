@@ -2,13 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
-from operator import iadd, imul
 
 import numpy as np
-from scipy import ndimage
 
-from fedlv.data.images.volume import Volume
+from fedlv.data.images.volume import Volume, box_around
 from fedlv.learning.cleanup import to_mask
 from fedlv.learning.crops import Box, Window, cavity_centre
 from fedlv.learning.package import Description
@@ -72,8 +69,8 @@ class Views:
     def averaged(self, frame: int) -> np.ndarray:
         """Likewise from all the views."""
         levels_in = self._grey_scale(frame)
-        answers = (self._answer(frame, view, levels_in) for view in self._views)
-        return reduce(iadd, map(imul, answers, self._weights))
+        weighted = zip(self._views, self._weights, strict=True)
+        return np.sum([self._answer(frame, view, levels_in) * weight for view, weight in weighted], axis=0)
 
     def _grey_scale(self, frame: int) -> Callable[[Window], np.ndarray]:
         return self._description.preprocessing.grey_scale(self._voxels[frame], self._crop)
@@ -98,7 +95,7 @@ class Views:
         if not mask.any():
             return [View(crop)]
         margin = description.preprocessing.crop_margin
-        extent = np.array([(part.start, part.stop) for part in ndimage.find_objects(np.sign(mask))[0][1:]])
+        extent = np.array([(part.start, part.stop) for part in box_around(mask > 0, 0)[1:]])
         past_the_edge = (extent == (0, size)) * (-margin, margin)
         extent += past_the_edge
         row, column = extent.mean(axis=1) - 0.5

@@ -12,8 +12,8 @@ from fedlv.data.images.volume import Volume
 from fedlv.data.site import open_site
 from fedlv.data.splits import split_subjects
 from fedlv.learning.device import choose_device
-from fedlv.learning.inference import Segmenter
 from fedlv.learning.package import Model
+from fedlv.segmentation.segmenter import Segmenter
 
 
 def slices_of(folder, package, split_seed):

@@ -17,9 +17,9 @@ from fedlv.data.site import open_site, site_folders
 from fedlv.files import read_json
 from fedlv.hospital.state import SiteState
 from fedlv.learning.device import choose_device
-from fedlv.learning.inference import Segmenter
 from fedlv.learning.package import Model
 from fedlv.measures.thickness import wall_thickness
+from fedlv.segmentation.segmenter import Segmenter
 
 LEVELS = {"basal": slice(0, 6), "mid": slice(6, 12), "apical": slice(12, 16), "all": slice(0, 16)}
 

@@ -24,13 +24,13 @@ from fedlv.hospital.participant import Participant, personalize_alone
 from fedlv.hospital.round_state import RoundState
 from fedlv.hospital.state import SiteState
 from fedlv.learning.device import choose_device
-from fedlv.learning.inference import Segmenter
 from fedlv.learning.package import Model
 from fedlv.learning.trainer import Trainer
 from fedlv.protocol import orders
 from fedlv.protocol.faults import Fault
 from fedlv.protocol.message import RefusedError, order_message, read_report
 from fedlv.protocol.reports import MatchReport, ValidationReport
+from fedlv.segmentation.segmenter import Segmenter
 from fedlv.settings import Settings
 from in_process import client
 from support import ROOT, TINY, load_csv, rewrite

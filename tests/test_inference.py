@@ -12,19 +12,19 @@ from scipy import ndimage
 from fedlv.anatomy import structures_named
 from fedlv.data.images.volume import Volume
 from fedlv.data.phantoms import Scanner, beating_heart
-from fedlv.learning.cleanup import rim_of, to_mask
 from fedlv.learning.crops import Preprocessing, cavity_centre, content_box
-from fedlv.learning.ends import beyond_a_chamber, beyond_the_ventricle
-from fedlv.learning.evidence import Evidence
-from fedlv.learning.inference import Segmentation, Segmenter
 from fedlv.learning.loss import with_unlabelled_from
 from fedlv.learning.network import build_network, get_weights, set_weights
 from fedlv.learning.package import BaseRules, Model, SearchRules
 from fedlv.learning.packed_unet import fold_batch_norms
-from fedlv.learning.search import HeartSearch
-from fedlv.learning.views import Views
 from fedlv.measures.accuracy import dice
 from fedlv.measures.quality import SURE, contrast_flags, stack_flags
+from fedlv.segmentation.cleanup import rim_of, to_mask
+from fedlv.segmentation.ends import beyond_a_chamber, beyond_the_ventricle
+from fedlv.segmentation.evidence import Evidence
+from fedlv.segmentation.search import HeartSearch
+from fedlv.segmentation.segmenter import Segmentation, Segmenter
+from fedlv.segmentation.views import Views
 from fedlv.settings import Settings
 
 ALL = structures_named(["lv", "myocardium", "rv"])
@@ -315,7 +315,7 @@ def test_of_two_rivals_the_one_with_a_right_ventricle_is_the_heart(monkeypatch):
         seen = np.ones((100, 100), bool)
         return SimpleNamespace(box=np.s_[:, :], seen=seen, is_cine=False, averaged=lambda frame: shares)
 
-    monkeypatch.setattr("fedlv.learning.inference.Views", drawn)
+    monkeypatch.setattr("fedlv.segmentation.segmenter.Views", drawn)
     monkeypatch.setattr(HeartSearch, "likely_centres", lambda self, volume, content: [[*stacks]])
     found = Segmenter(model, torch.device("cpu")).segment(Volume(np.zeros((1, 6, 100, 100)), (10, 1, 1)))
     assert np.array_equal(found.mask[0, 0], ring(12, rv=12))

@@ -9,9 +9,9 @@ from fedlv.anatomy import CAVITY, MYOCARDIUM, RIGHT_VENTRICLE, STRUCTURES
 from fedlv.data.images import Image
 from fedlv.data.images.notes import Concern, Note
 from fedlv.data.images.volume import Volume
-from fedlv.learning.inference import Segmentation
 from fedlv.prediction.acquisition import Acquisition
 from fedlv.prediction.measurement import further_columns, measure
+from fedlv.segmentation.segmenter import Segmentation
 
 ALL = (CAVITY, MYOCARDIUM, RIGHT_VENTRICLE)
 

@@ -17,7 +17,6 @@ from fedlv.hospital.evaluation import score_scan
 from fedlv.hospital.latecomer import personalize
 from fedlv.hospital.tracing import find_exposure
 from fedlv.learning.device import choose_device
-from fedlv.learning.inference import Segmenter
 from fedlv.learning.package import Model
 from fedlv.measures.scan_scores import ScanScore
 from fedlv.report.agreement_tables import agreement_tables
@@ -25,6 +24,7 @@ from fedlv.report.evaluation import EVALUATION, GROUP_TITLES, Evaluation
 from fedlv.report.html import PAGE
 from fedlv.report.pages import write_reports
 from fedlv.report.wording import PAPILLARY_NOTE, PHANTOM_NOTE
+from fedlv.segmentation.segmenter import Segmenter
 from fedlv.settings import parse_assignments
 from fedlv.workers import in_order, workers_for
 

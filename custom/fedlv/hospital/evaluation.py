@@ -12,11 +12,11 @@ from fedlv.data.scan import LabelledScan
 from fedlv.files import atomic_writer, write_csv, write_json
 from fedlv.hospital.state import FORMAT_VERSION, SiteState
 from fedlv.learning.crops import cavity_centre, content_box
-from fedlv.learning.inference import Segmenter
 from fedlv.measures.accuracy import dice, hd95_mm
 from fedlv.measures.scan_scores import ScanScore, StructureScore, columns_of
 from fedlv.measures.scores import distances
 from fedlv.measures.volumes import volume_ml
+from fedlv.segmentation.segmenter import Segmenter
 
 _WORST_CASES = 3
 

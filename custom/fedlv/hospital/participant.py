@@ -20,7 +20,6 @@ from fedlv.hospital.round_state import RoundState
 from fedlv.hospital.state import SiteState
 from fedlv.learning.cache import SliceCache
 from fedlv.learning.device import choose_device, describe_device
-from fedlv.learning.inference import Segmenter
 from fedlv.learning.network import get_weights, output_layer, set_weights, weight_names
 from fedlv.learning.package import Model
 from fedlv.learning.trainer import Trainer, steps_in
@@ -41,6 +40,7 @@ from fedlv.protocol.reports import (
     ValidationReport,
 )
 from fedlv.protocol.updates import range_problem
+from fedlv.segmentation.segmenter import Segmenter
 from fedlv.settings import Settings
 
 

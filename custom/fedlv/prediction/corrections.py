@@ -11,7 +11,6 @@ from fedlv.anatomy import CAVITY, STRUCTURES, structures_named
 from fedlv.data.images import Image
 from fedlv.errors import UserError
 from fedlv.files import MARKER, exclusive, write_csv
-from fedlv.learning.inference import Segmentation
 from fedlv.measures.quality import Flag
 from fedlv.measures.volumes import Cycle
 from fedlv.prediction.accepted import AcceptedSite
@@ -29,6 +28,7 @@ from fedlv.prediction.predictor import Prediction
 from fedlv.prediction.records import MASK, Result, frame_checksums, mask_stamp
 from fedlv.prediction.results import ResultsFolder, rows_of
 from fedlv.prediction.review import Decision, take_decisions, write_review
+from fedlv.segmentation.segmenter import Segmentation
 
 
 @dataclass

@@ -8,7 +8,6 @@ import numpy as np
 
 from fedlv.anatomy import CAVITY, MYOCARDIUM, STRUCTURES, Structure, structures_named
 from fedlv.data.images import Image
-from fedlv.learning.inference import Segmentation
 from fedlv.measures.quality import (
     SURE,
     Flag,
@@ -21,6 +20,7 @@ from fedlv.measures.quality import (
 from fedlv.measures.thickness import SEGMENTS, wall_thickness
 from fedlv.measures.volumes import MYOCARDIUM_G_PER_ML, Cycle, ejection_fraction, find_cycle, volume_ml
 from fedlv.prediction.acquisition import FUNCTION_COLUMNS, Acquisition
+from fedlv.segmentation.segmenter import Segmentation
 
 LEADING_COLUMNS = (
     *("scan", "lv_ml", "edv_ml", "esv_ml", "sv_ml", "ef_percent", "mass_g", "ed_frame", "es_frame", "flags"),

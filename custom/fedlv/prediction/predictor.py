@@ -13,12 +13,12 @@ from fedlv.data.images.mixed_axes import check_axes, check_taper, order_notes
 from fedlv.data.images.volume import Volume
 from fedlv.errors import UserError
 from fedlv.learning.device import choose_device
-from fedlv.learning.inference import Segmenter
 from fedlv.learning.package import Model
 from fedlv.measures.volumes import base_comes_first
 from fedlv.prediction.acquisition import Acquisition
 from fedlv.prediction.measurement import Measurement, measure
 from fedlv.prediction.studies import Study
+from fedlv.segmentation.segmenter import Segmenter
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedlv.anatomy import CAVITY, MYOCARDIUM, Structure
-from fedlv.learning.cleanup import rim_of
+from fedlv.segmentation.cleanup import rim_of
 
 
 class Evidence(NamedTuple):

@@ -10,11 +10,11 @@ from scipy import ndimage
 from fedlv.anatomy import CAVITY
 from fedlv.data.images.volume import Spacing, Volume
 from fedlv.histogram import to_levels
-from fedlv.learning.cleanup import to_mask
 from fedlv.learning.crops import Box, Point, cavity_centre
-from fedlv.learning.evidence import Evidence
 from fedlv.learning.package import Description
 from fedlv.measures.volumes import volume_ml
+from fedlv.segmentation.cleanup import to_mask
+from fedlv.segmentation.evidence import Evidence
 
 
 @dataclass(frozen=True)

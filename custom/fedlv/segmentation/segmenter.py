@@ -11,16 +11,16 @@ import torch
 
 from fedlv.anatomy import CAVITY, MYOCARDIUM, RIGHT_VENTRICLE, Structure
 from fedlv.data.images.volume import Volume
-from fedlv.learning.cleanup import rim_of, to_mask
 from fedlv.learning.crops import Box, Point, content_box
-from fedlv.learning.ends import beyond_a_chamber, beyond_the_ventricle
-from fedlv.learning.evidence import Evidence
 from fedlv.learning.package import Description, Model
-from fedlv.learning.probabilities import Probabilities
-from fedlv.learning.search import HeartSearch, share_of_slices
-from fedlv.learning.views import Views
 from fedlv.measures.quality import SURE
 from fedlv.measures.volumes import failed_frames, find_cycle, widest
+from fedlv.segmentation.cleanup import rim_of, to_mask
+from fedlv.segmentation.ends import beyond_a_chamber, beyond_the_ventricle
+from fedlv.segmentation.evidence import Evidence
+from fedlv.segmentation.probabilities import Probabilities
+from fedlv.segmentation.search import HeartSearch, share_of_slices
+from fedlv.segmentation.views import Views
 
 _HEART_IN_BLACK = 0.05  # a network after one round gave 0.12 or more, and trained ones under 0.01
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from scipy import ndimage
 
-from fedlv.learning.evidence import Evidence
 from fedlv.learning.package import BaseRules
 from fedlv.measures.coverage import apex_comes_first
+from fedlv.segmentation.evidence import Evidence
 
 # Given a frame and some of its slices, how far another model agrees with each one's outline, from 0 to 1.
 Referee = Callable[[int, np.ndarray], np.ndarray]

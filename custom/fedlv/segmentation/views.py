@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedlv.data.images.volume import Volume, box_around
-from fedlv.learning.cleanup import to_mask
 from fedlv.learning.crops import Box, Window, cavity_centre
 from fedlv.learning.package import Description
-from fedlv.learning.probabilities import Mirror, Probabilities
 from fedlv.measures.volumes import widest
+from fedlv.segmentation.cleanup import to_mask
+from fedlv.segmentation.probabilities import Mirror, Probabilities
 
 _FRAMES_FOR_FRAMING = 3  # a scan with more frames is a cine
 _FADE = 1 / 8  # of a view's side, over which its weight falls: the network sees little context there

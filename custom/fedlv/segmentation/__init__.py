@@ -1,0 +1,1 @@
+"""From a cine, an ED and ES pair or one frame to its mask, with no label."""

@@ -18,7 +18,7 @@ import psutil
 import pytest
 
 ROOT = Path(__file__).parent.parent
-RELEASE = "5345884"
+RELEASE, SECOND_RELEASE = "5345884", "1019efe"  # they wrote format versions 1 and 2
 FEDLV = [sys.executable, "-m", "fedlv"]
 # Too small to learn much, and so quick. For tests of everything but accuracy.
 TINY = {"rounds": 4, "fine_tune_epochs": 1, "crop_size": 32, "spacing_mm": 4, "channels": "8,16,16"}
@@ -39,23 +39,23 @@ def fedlv(*arguments, succeeds=True, **options):
 
 
 @cache
-def _release_folder():
-    archive = subprocess.run(["git", "-C", ROOT, "archive", RELEASE], capture_output=True)
+def _release_folder(commit):
+    archive = subprocess.run(["git", "-C", ROOT, "archive", commit], capture_output=True)
     if archive.returncode:
-        pytest.skip(f"this checkout's history lacks the release, commit {RELEASE}")
+        pytest.skip(f"this checkout's history lacks the release, commit {commit}")
     folder = TemporaryDirectory(prefix="fedlv-release-")
     subprocess.run(["tar", "-x", "-C", folder.name], input=archive.stdout, check=True)
     return folder
 
 
-def release_environment():
-    """The environment in which Python imports fedlv 0.1.0, which wrote format version 1."""
-    return os.environ | {"PYTHONPATH": f"{_release_folder().name}/custom"}
+def release_environment(commit=RELEASE):
+    """The environment in which Python imports a released fedlv."""
+    return os.environ | {"PYTHONPATH": f"{_release_folder(commit).name}/custom"}
 
 
-def released(*arguments, **options):
-    """Run a command of fedlv 0.1.0."""
-    return fedlv(*arguments, env=release_environment(), **options)
+def released(*arguments, commit=RELEASE, **options):
+    """Run a command of a released fedlv."""
+    return fedlv(*arguments, env=release_environment(commit), **options)
 
 
 @contextmanager

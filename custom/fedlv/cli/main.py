@@ -13,6 +13,8 @@ import typer
 
 from fedlv import __version__
 from fedlv.allocator import keep_freed_memory
+from fedlv.cli import deploying
+from fedlv.cli.arguments import Assignments, Code, Device, Job, Out, Package, SiteFolder, Sites, StartFrom
 from fedlv.errors import UserError, is_out_of_memory
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
@@ -20,25 +22,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
 )
-
-Out = Annotated[
-    Path, typer.Option("--out", metavar="DIR", help="Where to write: a new, empty or earlier output folder.")
-]
-Sites = Annotated[Path, typer.Argument(metavar="SITES", help="A folder with one folder for each site.")]
-SiteFolder = Annotated[Path, typer.Argument(metavar="SITE", help="A site's data folder.")]
-Package = Annotated[Path, typer.Argument(metavar="MODEL", help="A model package, such as RUN/global.")]
-Job = Annotated[str, typer.Option("--job", help="personalized, accurate, paper or a baseline.")]
-Assignments = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting; repeatable.")
-]
-Code = Annotated[
-    bool, typer.Option(help="Ship fedlv's code in the job's custom/ folder, or rely on each party's install.")
-]
-StartFrom = Annotated[
-    Path | None, typer.Option(metavar="MODEL", help="Start from this model package, such as RUN/global.")
-]
-AdminKit = Annotated[Path, typer.Argument(metavar="ADMIN_KIT", help="The coordinator's kit.")]
-Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
+app.add_typer(deploying.app)
 
 
 def _show_version(asked: bool) -> None:
@@ -139,62 +123,6 @@ def poc(
     from fedlv.cli.training import run_poc
 
     run_poc(sites, out, job, assignments or [], start_from, with_code=code, stay_up=stay_up)
-
-
-@app.command()
-def kit(
-    folder: Annotated[
-        Path, typer.Argument(metavar="KIT", help="A site's or the server's kit from 'nvflare provision'.")
-    ],
-    state: Annotated[
-        Path, typer.Option(metavar="DIR", help="This party's own folder, apart from the kit and the data.")
-    ],
-    data: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The site's data folder. A server has none.")
-    ] = None,
-    allow_code: Annotated[bool, typer.Option("--allow-code", help="Accept jobs that carry code.")] = False,
-) -> None:
-    """Add fedlv's settings to a provisioned kit. Run again, it upgrades one."""
-    from fedlv.launch.kit import configure_kit
-
-    print(*configure_kit(folder, state=state, data=data, allow_code=allow_code), sep="\n")
-
-
-@app.command()
-def approve(
-    folder: Annotated[Path, typer.Argument(metavar="KIT", help="This site's kit.")],
-    study: Annotated[
-        str | None, typer.Argument(metavar="[STUDY]", help="A built job's folder, or a study that has asked.")
-    ] = None,
-    yes: Annotated[bool, typer.Option("--yes", help="Approve without being asked.")] = False,
-    withdraw: Annotated[bool, typer.Option("--withdraw", help="Take an approval back.")] = False,
-) -> None:
-    """Show what a study would have this hospital send, and approve it."""
-    from fedlv.cli.approving import approve_study
-
-    approve_study(folder, study, yes=yes, withdrawing=withdraw)
-
-
-@app.command()
-def ready(
-    folder: AdminKit, job: Annotated[Path, typer.Argument(metavar="JOB", help="A built job's folder.")]
-) -> None:
-    """Say whether each of a job's sites is connected, up to date, approved and has sound data."""
-    from fedlv.cli.overseeing import show_readiness
-
-    show_readiness(folder, job)
-
-
-@app.command()
-def status(
-    folder: AdminKit,
-    job_id: Annotated[str | None, typer.Argument(metavar="[JOB_ID]", help="Default: the newest.")] = None,
-    follow: Annotated[bool, typer.Option("--follow", help="Go on until the job ends.")] = False,
-) -> None:
-    """Show a deployed job's phase, round, Dice and time left, or why it waits or failed."""
-    from fedlv.cli.overseeing import show_status
-
-    show_status(folder, job_id, follow=follow)
 
 
 @app.command()

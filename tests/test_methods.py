@@ -5,12 +5,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 from fedlv.errors import UserError
 from fedlv.launch.bundle import job_names, job_settings
-from fedlv.learning.amplitude import amplitude_of, with_amplitude
 from fedlv.learning.cache import Batch
 from fedlv.learning.network import build_network, get_weights, outputs_by_class, set_weights, weight_names
 from fedlv.learning.package import Model
@@ -108,20 +105,6 @@ def test_apfl_mixes_a_private_model_with_the_global_one():
     assert personalized("apfl", local) == pytest.approx(0.9 * 3.1 + 0.1 * 1.3)
 
 
-@given(st.integers(0, 1000))
-def test_an_image_keeps_its_phase_and_takes_the_shared_amplitude(seed):
-    image, other = np.random.default_rng(seed).integers([[[0]], [[100]]], [[[255]], [[160]]], (2, 32, 32))
-    image = image.astype(np.uint8)
-    result = with_amplitude(image, amplitude_of(other))
-    np.testing.assert_allclose(amplitude_of(result), amplitude_of(other), atol=3e-4)
-    turn = np.angle(np.fft.rfft2(result) / np.fft.rfft2(image))
-    assert np.median(np.abs(turn)) < 0.05
-    wider = with_amplitude(
-        np.random.default_rng(seed).integers(255, size=(64, 96), dtype=np.uint8), amplitude_of(other)
-    )
-    assert (wider.mean(), wider.std()) == pytest.approx((other.mean(), other.std()), rel=0.25)
-
-
 class Drift(Trainer):
     """Each pass adds 1 to every parameter, and notes how it was asked to train."""
 
@@ -204,7 +187,7 @@ def test_each_job_runs_from_end_to_end(job, small_federation, tmp_path):
     assert [each["sites"] for each in results["rounds"]] == visits.get(job, [both] * 2)
     assert (tmp_path / "global").exists() == method.has_global_model == bool(results["overall"]["global"])
     sent = {row["kind"] for row in load_csv(tmp_path / "sites/site-1/ledger.csv")}
-    assert ("weights" in sent, "amplitude" in sent) == (job != "alone", job == "harmofl")
+    assert ("weights" in sent) == (job != "alone")
     model = Model.load(tmp_path / "sites/site-1/model")
     assert bool(model.description.preprocessing.amplitude) == (job == "harmofl")
     untrained = get_weights(Trainer(method.settings, torch.device("cpu")).network)

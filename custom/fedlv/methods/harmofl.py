@@ -19,8 +19,9 @@ PERTURBATION = 0.05  # the paper's alpha
 class HarmoFL(FedAvg):
     """Amplitude normalisation and weight perturbation (Jiang et al., 2022).
 
-    The paper gathers each site's mean amplitude as a moving average during the first round. Here it is the
-    exact mean, taken before that round, so that the slices can be preprocessed once.
+    As in the authors' code, only the amplitude at frequency zero is shared: each slice takes the sites' mean
+    grey level. They gather it during the first round. Here the global histogram gives it beforehand, so that
+    the slices are preprocessed once, and levels shifted past black or white are clipped.
     """
 
     shares_amplitude = True

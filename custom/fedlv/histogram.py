@@ -10,6 +10,8 @@ import numpy as np
 
 BINS = 256
 UPPER_PERCENTILE = 99.5
+QUANTILES = 16
+_SHARES = np.arange(1, QUANTILES + 1) / (QUANTILES + 1)
 
 
 def intensity_range(crop: np.ndarray) -> tuple[float, float]:
@@ -34,6 +36,28 @@ def histogram_of(levels: np.ndarray) -> np.ndarray:
 def mean_histogram(histograms: Sequence[np.ndarray], weights: Sequence[float] | None = None) -> np.ndarray:
     """The mean of scans' histograms, or of sites' means weighted by their scan counts."""
     return np.average(np.stack(histograms), axis=0, weights=weights)
+
+
+def quantiles_of(histogram: Sequence[float] | np.ndarray) -> list[int]:
+    """All of a histogram that may leave a site: the grey levels that divide it into 17 equal shares.
+
+    Its finer detail would tell whether a given patient's scans are in it.
+
+    >>> quantiles_of(np.full(BINS, 1 / BINS))[:4]
+    [15, 30, 45, 60]
+    """
+    return np.searchsorted(np.cumsum(histogram) / np.sum(histogram), _SHARES).tolist()
+
+
+def histogram_from(quantiles: Sequence[int]) -> np.ndarray:
+    """The histogram that has these quantiles, and is flat between them."""
+    edges = np.arange(BINS + 1) - 0.5
+    return np.diff(np.interp(edges, [edges[0], *quantiles, edges[-1]], [0, *_SHARES, 1]))
+
+
+def coarse(histogram: Sequence[float] | np.ndarray) -> list[float]:
+    """The histogram with nothing left in it but its quantiles. A coarse one stays exactly as it is."""
+    return histogram_from(quantiles_of(histogram)).tolist()
 
 
 def matching_map(source: np.ndarray, target: np.ndarray) -> np.ndarray:

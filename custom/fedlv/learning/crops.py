@@ -29,8 +29,9 @@ def content_box(image: np.ndarray) -> Box:
 
 
 def cavity_centre(mask: np.ndarray) -> Point:
-    """The in-plane centroid of the cavity in a (slices, rows, columns) mask."""
-    _, rows, columns = np.nonzero(mask == CAVITY.value)
+    """The in-plane centroid of a (slices, rows, columns) mask's cavity or, if it has none, of the rest."""
+    cavity = mask == CAVITY.value
+    _, rows, columns = np.nonzero(cavity if cavity.any() else mask)
     if not rows.size:
         raise ValueError("an empty mask has no centre")
     return float(rows.mean()), float(columns.mean())

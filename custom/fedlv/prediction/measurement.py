@@ -8,6 +8,7 @@ import numpy as np
 
 from fedlv.anatomy import CAVITY, MYOCARDIUM, STRUCTURES, Structure, structures_named
 from fedlv.data.images import Image
+from fedlv.measures.doubts import Doubt
 from fedlv.measures.quality import (
     SURE,
     Flag,
@@ -27,7 +28,11 @@ LEADING_COLUMNS = (
 )
 EDITED = "edited"
 _WALL_COLUMNS = [f"wall_{number}_{name.replace(' ', '_')}_mm" for number, name in enumerate(SEGMENTS, 1)]
-_QUANTITIES = {"chamber": ("ml", "edv_ml", "esv_ml", "ef_percent"), "wall": ("mass_g",), "none": ("ml",)}
+_QUANTITIES = {
+    "chamber": ("ml", "edv_ml", "esv_ml", "sv_ml", "ef_percent", "ed_frame", "es_frame", "confidence"),
+    "wall": ("mass_g",),
+    "none": ("ml",),
+}
 _SUMMARY = {
     "lv_ml": "cavity {:.1f} ml",
     "edv_ml": "EDV {:.1f} ml",
@@ -43,7 +48,7 @@ class Measurement:
     """`lv_ml` is for a 3D scan, and the cine fields for a 4D one. What was not measured is None.
 
     `others` has every further number that could be known, by column: `others.get("rv_ef_percent")`.
-    `series` names the DICOM series that were measured.
+    `series` names the DICOM series that were measured. `doubts` say where to look, the weightiest first.
     """
 
     scan: str
@@ -60,11 +65,13 @@ class Measurement:
     series: str = ""
     patient_id: str = ""
     study_date: str = ""
+    doubts: tuple[Doubt, ...] = ()
 
     @classmethod
     def of(cls, stored: Mapping[str, Any]) -> "Measurement":
         """The measurement whose fields were stored as JSON."""
-        return cls(**{**stored, "flags": tuple(stored["flags"])})
+        doubts = tuple(Doubt(**each) for each in stored.get("doubts", ()))
+        return cls(**{**stored, "flags": tuple(stored["flags"]), "doubts": doubts})
 
     @property
     def failed(self) -> bool:
@@ -78,6 +85,14 @@ class Measurement:
         return {phase: frame for phase, frame in frames.items() if frame is not None}
 
     @property
+    def cycles(self) -> dict[str, Cycle]:
+        """The ED and ES of each ventricle that has them, by the structure's name."""
+        cells = {f"{CAVITY.name}_{phase}_frame": getattr(self, f"{phase}_frame") for phase in ("ed", "es")}
+        cells |= self.others
+        frames = {name: (cells.get(f"{name}_ed_frame"), cells.get(f"{name}_es_frame")) for name in STRUCTURES}
+        return {name: Cycle(ed, es) for name, (ed, es) in frames.items() if ed is not None and es is not None}
+
+    @property
     def edited(self) -> bool:
         """Whether it is that of a mask which someone corrected."""
         return EDITED in self.flags
@@ -89,7 +104,7 @@ class Measurement:
 
     def row(self) -> dict[str, Any]:
         """Its cells by column."""
-        cells = {name: value for name, value in vars(self).items() if name != "others"}
+        cells = {name: value for name, value in vars(self).items() if name not in ("others", "doubts")}
         return {**self.others, **cells, "flags": "; ".join(self.flags)}
 
     def summary(self) -> str:
@@ -100,7 +115,7 @@ class Measurement:
             parts += [
                 f"{structure.name.upper()} {_SUMMARY[quantity].format(self.others[column])}"
                 for quantity, column in _columns(structure).items()
-                if column in self.others
+                if column in self.others and quantity in _SUMMARY
             ]
         line = f"{self.scan}: {', '.join([*parts, *self.flags])}"
         return "".join(character if character.isprintable() else "?" for character in line)
@@ -121,8 +136,33 @@ def measure(
     acquisition: Acquisition,
     cycle: Cycle | None = None,
 ) -> tuple[Measurement, np.ndarray]:
-    """The measurement of these structures, and the cavity's volume in each frame. `cycle` fixes ED and ES."""
-    mask, spacing = segmentation.mask, image.volume.spacing
+    """`measure_mask` of a segmentation."""
+    cycles = {CAVITY.name: cycle} if cycle else {}
+    found, curve = measure_mask(name, segmentation.mask, image, structures, acquisition, cycles=cycles)
+    if found.failed:
+        return found, curve
+    flags = [Flag.UNCERTAIN] * (segmentation.confidence < SURE)
+    flags += [Flag.AT_CROP_EDGE] * segmentation.touches_crop_edge
+    others = {**found.others, "confidence": round(segmentation.confidence, 2)}
+    return replace(found, flags=(*found.flags, *flags), others=others), curve
+
+
+def measure_mask(
+    name: str,
+    mask: np.ndarray,
+    image: Image,
+    structures: Sequence[Structure],
+    acquisition: Acquisition,
+    *,
+    cycles: Mapping[str, Cycle] | None = None,
+    doubts: Sequence[Doubt] = (),
+) -> tuple[Measurement, np.ndarray]:
+    """The row of a (frames, slices, rows, columns) mask, whoever drew it, and the cavity's ml in each frame.
+
+    `cycles` fixes ED and ES for the ventricles that it names; the others' are their fullest and emptiest
+    frames. `doubts` are the model's that still stand. Those that the mask itself gives are added.
+    """
+    spacing = image.volume.spacing
     curves = {
         each: np.array([volume_ml(frame == each.value, spacing) for frame in mask]) for each in structures
     }
@@ -130,7 +170,8 @@ def measure(
     if not any(note.spoils_the_beat for note in notes):
         notes += beat_notes(curve)
     flags = [str(note) for note in notes]
-    cycle = cycle if cycle and curve[[cycle.ed_frame, cycle.es_frame]].all() else find_cycle(curve)
+    cycles = _cycles(curves, cycles or {})
+    cycle = cycles.get(CAVITY.name)
     blank = Measurement(
         name, series=image.series(), patient_id=acquisition.patient_id, study_date=acquisition.study_date
     )
@@ -138,11 +179,9 @@ def measure(
     refusals = [Flag.NO_HEART] if no_heart else contrast_flags(image.volume.voxels, mask)
     if refusals or any(note.spoils_the_beat for note in notes):
         return replace(blank, flags=(*flags, *refusals)), curve
-    found = {each: _quantities(each, curves[each], cycle) for each in structures}
+    found = {each: _quantities(each, curves[each], cycles.get(each.name, cycle)) for each in structures}
     values: dict[str, Any] = {"lv_ml" if key == "ml" else key: value for key, value in found[CAVITY].items()}
     values |= found.get(MYOCARDIUM, {})
-    if cycle:
-        values |= vars(cycle) | {"sv_ml": round(float(curve[cycle.ed_frame] - curve[cycle.es_frame]), 2)}
     others = {
         _columns(each)[key]: value for each in _further(structures) for key, value in found[each].items()
     }
@@ -150,17 +189,28 @@ def measure(
     at_ed = mask[cycle.ed_frame if cycle else 0]
     coverage = stack_flags(at_ed, spacing, mask[cycle.es_frame] if cycle else None)
     flags += [
-        *([Flag.UNCERTAIN] if segmentation.confidence < SURE else []),
+        *map(str, doubts),
         *(flag for flag in coverage if not (has_gap and flag == Flag.SLICE_GAP)),
-        *([Flag.AT_CROP_EDGE] if segmentation.touches_crop_edge else []),
         *curve_flags(curve),
         *value_flags(values, others),
         *(f"{Flag.NOT_FOUND}: {each.title}" for each in structures if not found[each]),
     ]
     thickness = zip(_WALL_COLUMNS, wall_thickness(at_ed, image.affine), strict=True)
-    others |= acquisition.function(values | others, curve) | {"confidence": round(segmentation.confidence, 2)}
+    others |= acquisition.function(values | others, curve)
     others |= {column: round(float(mm), 1) for column, mm in thickness if mm is not None}
-    return replace(blank, **values, flags=tuple(flags), others=others), curve
+    return replace(blank, **values, flags=tuple(flags), others=others, doubts=tuple(doubts)), curve
+
+
+def _cycles(curves: Mapping[Structure, np.ndarray], chosen: Mapping[str, Cycle]) -> dict[str, Cycle]:
+    """A chosen frame must hold the chamber. In a pair of frames, ED and ES are the left ventricle's."""
+    cycles = {}
+    for structure, curve in curves.items():
+        cycle = chosen.get(structure.name)
+        if not (cycle and curve[[cycle.ed_frame, cycle.es_frame]].all()):
+            cycle = find_cycle(curve) if structure is CAVITY or len(curve) > 2 else None
+        if cycle and structure.clean_up == "chamber":
+            cycles[structure.name] = cycle
+    return cycles
 
 
 def _further(structures: Sequence[Structure]) -> list[Structure]:
@@ -173,16 +223,18 @@ def _columns(structure: Structure) -> dict[str, str]:
 
 
 def _quantities(structure: Structure, curve: np.ndarray, cycle: Cycle | None) -> dict[str, float]:
-    """At the left ventricle's ED and ES. Nothing, if the structure is absent where it is to be measured."""
+    """Nothing, if the structure is absent where it is to be measured."""
     at_ed = curve[cycle.ed_frame if cycle else 0]
     if not at_ed:
         return {}
+    frames = {}
     if structure.clean_up == "wall":
         values = {"mass_g": at_ed * MYOCARDIUM_G_PER_ML}
     elif structure.clean_up == "chamber" and cycle:
         if not (at_es := curve[cycle.es_frame]):
             return {}
-        values = {"edv_ml": at_ed, "esv_ml": at_es, "ef_percent": ejection_fraction(at_ed, at_es)}
+        values = {"edv_ml": at_ed, "esv_ml": at_es, "sv_ml": at_ed - at_es}
+        values["ef_percent"], frames = ejection_fraction(at_ed, at_es), vars(cycle)
     else:
         values = {"ml": at_ed}
-    return {quantity: round(float(value), 2) for quantity, value in values.items()}
+    return {quantity: round(float(value), 2) for quantity, value in values.items()} | frames

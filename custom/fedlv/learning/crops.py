@@ -131,7 +131,8 @@ class Preprocessing(Record):
 
     Every rule first scales the crop by its minimum and 99.5th percentile. `percentile` stops there,
     `match_scan` then matches the crop to `histogram`, and `match_site` applies the one map that takes
-    `site_histogram` to `histogram`. With an `amplitude`, each slice then takes that Fourier amplitude.
+    `site_histogram` to `histogram`. With an `amplitude`, each slice then takes that Fourier amplitude:
+    one value is the mean grey level.
     """
 
     crop_size: int = Field(ge=32, le=256, multiple_of=16)
@@ -148,7 +149,8 @@ class Preprocessing(Record):
             self.rule == "match_site" and not self.site_histogram
         ):
             raise ValueError(f"the rule {self.rule} lacks its histogram.")
-        if self.amplitude and [*map(len, self.amplitude)] != [self.crop_size // 2 + 1] * self.crop_size:
+        whole_spectrum = [self.crop_size // 2 + 1] * self.crop_size
+        if self.amplitude and [*map(len, self.amplitude)] not in ([1], whole_spectrum):
             raise ValueError("the amplitude does not fit the crop.")
         return self
 
@@ -195,10 +197,10 @@ class Preprocessing(Record):
             if table is not None:
                 levels[inside] = table[levels[inside]]
                 levels[np.ptp(image, axis=(1, 2)) == 0] = 0
-            return self.harmonised(levels)
+            return self.harmonised(levels, to_levels(central, low, high)) if self.amplitude else levels
 
         return levels_in
 
-    def harmonised(self, levels: np.ndarray) -> np.ndarray:
-        """`levels` with the shared Fourier amplitude, if there is one."""
-        return with_amplitude(levels, np.array(self.amplitude)) if self.amplitude else levels
+    def harmonised(self, levels: np.ndarray, crop: np.ndarray | None = None) -> np.ndarray:
+        """`levels` with the shared Fourier amplitude, if there is one. They may be a view of a `crop`."""
+        return with_amplitude(levels, np.array(self.amplitude), crop) if self.amplitude else levels

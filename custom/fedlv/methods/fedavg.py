@@ -39,7 +39,7 @@ class FedAvg:
     sends_weights = True  # false if `local_layers` names all
     pools_scans = False  # one site trains on every site's slices, which only a simulation allows
     keeps_last_round = False  # otherwise the round that validates best is kept
-    shares_amplitude = False  # images take the sites' mean Fourier amplitude
+    shares_amplitude = False  # each slice takes the mean grey level of the global histogram
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings

@@ -16,6 +16,7 @@ from fedlv.anatomy import BACKGROUND, CAVITY, MYOCARDIUM, STRUCTURES, Structure,
 from fedlv.checkpoint import Weights
 from fedlv.errors import UserError
 from fedlv.files import read_json, write_bytes, write_json
+from fedlv.histogram import coarse
 from fedlv.learning.architectures import NETWORKS
 from fedlv.learning.crops import Preprocessing
 from fedlv.schema import Record
@@ -170,9 +171,13 @@ class Model:
         return save(self.weights | {_REFEREE + name: values for name, values in self.referee.items()})
 
     def save(self, folder: Path) -> None:
-        """Write the two files."""
+        """Write the two files. Fine histograms and sites' marks, which earlier packages hold, stay out."""
         write_bytes(folder / "model.safetensors", self._stored())
         described = self.description.model_dump(mode="json") | {"format_version": FORMAT_VERSION}
+        for key in ("histogram", "site_histogram"):
+            if described["preprocessing"][key]:
+                described["preprocessing"][key] = coarse(described["preprocessing"][key])
+        described["provenance"].pop("cohorts", None)
         write_json(folder / "model.json", described | {"weights_sha256": self.checksum()})
 
     @classmethod

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +18,22 @@ from fedlv.prediction.studies import Study
 
 _LABEL_NAME = re.compile(r"[-_.](gt|seg|labels?|masks?|edited)$|^(gt|seg|label|mask)([-_.]|$)", re.IGNORECASE)
 _LABEL_FOLDER = re.compile(r"labels?(Tr|Ts)?|masks?|segmentations?|gt", re.IGNORECASE)
+
+
+def list_studies(
+    paths: Sequence[Path], index: Path, on_note: Callable[[str], None]
+) -> Iterator[tuple[Study, UserError | None]]:
+    """The studies of all these arguments. One that cannot be listed is a single study, with its error.
+
+    The file `index` remembers what DICOM headers said, so that unchanged folders are not read again.
+    """
+    dicom = DicomIndex(index)
+    read_ahead(paths, dicom)
+    for path in paths:
+        try:
+            yield from [(study, None) for study in find_studies(path, dicom, on_note)]
+        except UserError as error:
+            yield Study.of(path), error
 
 
 def read_ahead(paths: Iterable[Path], dicom: DicomIndex) -> None:
@@ -115,7 +131,11 @@ def _in_table(table: Path) -> list[Study]:
             name = subject if len(found) == 1 or study.kind == "pair" else f"{subject}/{study.name}"
             studies.append(
                 replace(
-                    study, name=name, height_m=in_metres(body.get("height")), weight_kg=body.get("weight")
+                    study,
+                    name=name,
+                    subject=subject,
+                    height_m=in_metres(body.get("height")),
+                    weight_kg=body.get("weight"),
                 )
             )
     return studies

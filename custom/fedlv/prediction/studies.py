@@ -10,9 +10,12 @@ from typing import Literal
 import numpy as np
 
 from fedlv.data.folder import volume_stem, walk_files
+from fedlv.data.identity import Identity
 from fedlv.data.images import Image, read_image
 from fedlv.data.images.dicom import read_cine
+from fedlv.data.images.dicom_tags import Elements
 from fedlv.data.images.grid import NiftiGrid
+from fedlv.data.images.long_axes import LongAxis, read_long_axes
 from fedlv.data.images.volume import Volume
 from fedlv.errors import UserError
 from fedlv.prediction.acquisition import Acquisition
@@ -22,7 +25,7 @@ from fedlv.prediction.acquisition import Acquisition
 class Study:
     """A `scan` is all of `path`, a `pair` is the two `files`, and `dicom` is those of `path`'s files.
 
-    `key` tells it from the other studies at the same path. Height and weight come from a table.
+    `key` tells it from the other studies at the same path. Height, weight and `subject` come from a table.
     """
 
     name: str
@@ -32,6 +35,7 @@ class Study:
     key: str = ""
     height_m: float | None = None
     weight_kg: float | None = None
+    subject: str = ""
 
     @classmethod
     def of(cls, path: Path) -> "Study":
@@ -51,8 +55,12 @@ class Study:
             return " + ".join(self.files)
         return f"{self.path} ({self.key})" if self.key else self.path
 
+    def exists(self) -> bool:
+        """Whether its input still lies where it did."""
+        return all(Path(each).exists() for each in (self.path, *self.files[:1]))
+
     def stamp(self) -> str:
-        """Changes whenever one of its files does, and needs none of them read."""
+        """Changes whenever one of its files does, but not when a folder is renamed. No file is read."""
         path = Path(self.path)
         files = map(Path, self.files) if self.files else walk_files(path) if path.is_dir() else [path]
         # A detached header's voxels lie in another file.
@@ -66,6 +74,17 @@ class Study:
         if self.kind == "dicom":
             return read_cine(Path(self.path), [Path(file) for file in self.files])
         return read_image(Path(self.path))
+
+    def long_axes(self) -> list[LongAxis]:
+        """The long-axis cines that came with it. They are read from its files anew."""
+        path = Path(self.path)
+        return [] if self.kind == "pair" or volume_stem(path) else read_long_axes(path, map(Path, self.files))
+
+    def identity(self, image: Image) -> Identity:
+        """Whose it is, for `name_subjects`."""
+        shown = next((each for images in image.sources or () for each in images if each), None)
+        said = Identity.of(Elements(shown.header, (), {}).text) if shown else Identity()
+        return replace(said, subject=self.subject, images=image.fingerprint())
 
     def acquisition(self, image: Image) -> Acquisition:
         """What its headers say, and what its table adds."""
@@ -86,7 +105,12 @@ def stamp_of(files: Iterable[Path]) -> str:
     for file in files:
         status = file.stat() if file.exists() else None
         digest.update(
-            ascii((file.name, status and (status.st_size, status.st_mtime_ns, status.st_ctime_ns))).encode()
+            ascii(
+                (
+                    file.name,
+                    status and (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns),
+                )
+            ).encode()
         )
     return digest.hexdigest()
 

@@ -37,6 +37,12 @@ class Image:
         shown = (image for images in self.sources or () for image in images if image)
         return " + ".join(dict.fromkeys(str(image.series_number) for image in shown))
 
+    def fingerprint(self) -> str:
+        """A SHA-256 of the voxels and their place alone, whatever the names, UIDs or notes."""
+        digest = hashlib.sha256(np.ascontiguousarray(self.volume.voxels).data)
+        digest.update(ascii((self.volume.voxels.shape, (self.affine.round(3) + 0).tolist())).encode())
+        return digest.hexdigest()
+
     def checksum(self) -> str:
         """A SHA-256 of all that a result depends on, whatever the files are called or packed with."""
         digest = hashlib.sha256(np.ascontiguousarray(self.volume.voxels).data)

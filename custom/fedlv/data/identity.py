@@ -1,0 +1,149 @@
+"""Whose study it is: the one rule for subjects, in `predict`, `check` and accepted/."""
+
+import hashlib
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date
+from itertools import chain, combinations, count
+from typing import NamedTuple, TypeVar
+
+from fedlv.data.text import plain_key
+
+_Key = TypeVar("_Key", bound=Hashable)
+_STANDS_FOR_NOBODY = re.compile(
+    r"(anon[a-z]*+|unknown|none|null|na|no|not|available|given|removed|redacted|deidentified|deid|dummy|empty|"
+    r"test|patient|subject|research|name|id|first|last|johndoe|doejohn|janedoe|doejane|x|0|9{3,}+)*"
+)
+_BLANK_YEARS = (1, 1800, 1900, 1901)  # with which anonymisers fill a date
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What is said of a study's patient and sitting. What is not said, or is a placeholder, is empty.
+
+    `subject` is the user's own word, from a table, and outranks the headers. `name` is a digest.
+    """
+
+    subject: str = ""
+    patient_id: str = ""
+    name: str = ""
+    born: str = ""
+    sex: str = ""
+    date: str = ""  # as in 2024-01-31
+    time: str = ""  # as in 0830
+    study_uid: str = ""
+    images: str = ""  # the scan's fingerprint
+
+    @classmethod
+    def of(cls, text: Callable[[str], str]) -> "Identity":
+        """From a DICOM header, whose `text` gives the value for a keyword."""
+        name, sex = _meant(text("PatientName")), text("PatientSex").strip().upper()
+        # A middle name, or its initial, is typed at one visit and not at the next.
+        words = sorted(re.findall(r"\w+", " ".join(name.casefold().split("^")[:2])))
+        return cls(
+            patient_id=_meant(text("PatientID")),
+            name=name and hashlib.sha256(ascii(words).encode()).hexdigest()[:16],
+            born=_day(text("PatientBirthDate")),
+            sex=sex if sex in ("F", "M") else "",
+            date=_day(text("StudyDate")),
+            time=text("StudyTime").replace(":", "")[:4] if re.search("[1-9]", text("StudyTime")) else "",
+            study_uid=text("StudyInstanceUID"),
+        )
+
+    def contradicts(self, other: "Identity") -> bool:
+        """Whether two studies cannot be one person's, although they have one ID.
+
+        One birth date vouches for a name that changed, as on marriage, and for two scans in one sitting.
+        """
+        if _differ(self.sex, other.sex):
+            return True
+        if self.born and other.born:
+            return self.born != other.born
+        at_once = (self.date, self.time, self.study_uid) == (other.date, other.time, other.study_uid)
+        return _differ(self.name, other.name) or (at_once and self.images != other.images)
+
+
+class Visit(NamedTuple):
+    """A study's `subject`, and the `name` that tells it from any other study of that subject."""
+
+    subject: str
+    name: str
+
+    def phase(self, phase: str) -> str:
+        """The phase as cases.csv gives it, such as 'ED' or 'ED 2024-01-31'."""
+        return f"{phase} {self.name}".strip()
+
+
+def name_subjects(studies: Mapping[str, Identity]) -> dict[str, Visit]:
+    """The visit of each study, by the study's name.
+
+    A patient's studies are one subject, or one could be trained on and another tested. That subject is named
+    by the user, or else by the patient's ID. A patient's only study gives the subject its own name.
+    """
+    visits: dict[str, Visit] = {}
+    people = same_people(studies)
+    wanted = [_subject_name(names, studies) for names in people]
+    taken: set[str] = set()
+    for names, subject in sorted(
+        zip(people, wanted, strict=True), key=lambda each: not studies[each[0][0]].subject
+    ):
+        choices = chain((subject, names[0]), (f"{names[0]} {number}" for number in count(2)))
+        subject = next(each for each in choices if each.casefold() not in taken)
+        taken.add(subject.casefold())
+        dates = [studies[name].date for name in names]
+        for name, day in zip(names, dates, strict=True):
+            visits[name] = Visit(
+                subject, "" if len(names) == 1 else day if day and dates.count(day) == 1 else name
+            )
+    return {name: visits[name] for name in studies}
+
+
+def same_people(studies: Mapping[_Key, Identity]) -> list[list[_Key]]:
+    """The studies of each person. An ID under which any two contradict each other is a placeholder."""
+    by_id = defaultdict(list)
+    for key, each in studies.items():
+        by_id[each.subject.casefold(), "" if each.subject else each.patient_id.casefold()].append(key)
+    people: list[list[_Key]] = []
+    for (subject, patient_id), keys in by_id.items():
+        if subject or (patient_id and _agree([studies[key] for key in keys])):
+            people.append(keys)
+            continue
+        by_name = defaultdict(list)
+        for key in keys:
+            by_name[studies[key].name, studies[key].born].append(key)
+        for (name, born), alike in by_name.items():
+            is_one = name and (born or not patient_id) and _agree([studies[key] for key in alike])
+            people += [alike] if is_one else [[key] for key in alike]
+    return people
+
+
+def is_placeholder(text: str) -> bool:
+    """Whether an ID or a name is one that anonymisers give to everyone."""
+    return bool(_STANDS_FOR_NOBODY.fullmatch(re.sub(r"[\W_]", "", plain_key(text))[:64]))
+
+
+def _subject_name(names: Sequence[str], studies: Mapping[str, Identity]) -> str:
+    first = studies[names[0]]
+    return first.subject or (first.patient_id if len(names) > 1 else "") or names[0]
+
+
+def _agree(studies: Sequence[Identity]) -> bool:
+    return not any(one.contradicts(other) for one, other in combinations(studies, 2))
+
+
+def _differ(one: str, other: str) -> bool:
+    return bool(one and other and one != other)
+
+
+def _meant(text: str) -> str:
+    return "" if is_placeholder(text) else text.strip()
+
+
+def _day(text: str) -> str:
+    with suppress(ValueError):  # anonymisers leave impossible dates
+        day = date.fromisoformat(text.strip().replace(".", ""))
+        return "" if day.year in _BLANK_YEARS else str(day)
+    return ""

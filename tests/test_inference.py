@@ -14,9 +14,8 @@ from fedlv.data.images.volume import Volume
 from fedlv.data.phantoms import Scanner, beating_heart
 from fedlv.learning.crops import Preprocessing, cavity_centre, content_box
 from fedlv.learning.loss import with_unlabelled_from
-from fedlv.learning.network import build_network, get_weights, set_weights
+from fedlv.learning.network import build_network, get_weights
 from fedlv.learning.package import BaseRules, Model, SearchRules
-from fedlv.learning.packed_unet import fold_batch_norms
 from fedlv.measures.accuracy import dice
 from fedlv.measures.quality import SURE, contrast_flags, stack_flags
 from fedlv.segmentation.cleanup import rim_of, to_mask
@@ -137,16 +136,6 @@ def test_a_cine_is_measured_on_frames_that_had_every_view(demo, monkeypatch):
     same = [np.array_equal(*pair) for pair in zip(found == 1, thorough == 1, strict=True)]
     assert same[curve.argmax()] and same[curve.argmin()] and not all(same)
     assert dice(found == 1, thorough == 1) > 0.97
-
-
-def test_folding_the_batch_norms_leaves_the_answer_as_it_was(demo):
-    model, images = Model.load(demo / "global"), torch.rand(2, 1, 32, 32, generator=torch.manual_seed(0))
-    network = model.description.network.build().eval()
-    set_weights(network, model.weights)
-    before = network(images)
-    fold_batch_norms(network)
-    assert not any(isinstance(each, torch.nn.BatchNorm2d) for each in network.modules())
-    assert torch.allclose(network(images), before, atol=1e-3)
 
 
 def test_a_referee_ends_the_ventricle_at_an_open_slice_that_the_model_itself_is_sure_of():

@@ -175,3 +175,15 @@ def test_a_gpu_that_torch_cannot_run_is_passed_over_and_said_so(monkeypatch):
     )
     with pytest.raises(UserError, match="no kernel image"):
         device.choose_device("cuda")
+
+
+def test_an_optimiser_that_is_stored_and_restored_takes_the_same_steps():
+    resumed, unbroken = (Trainer(Settings(channels=(16, 16, 16)), torch.device("cpu")) for _ in range(2))
+    for _ in range(3):
+        for one, other in zip(resumed.parameters, unbroken.parameters, strict=True):
+            one.grad = torch.randn_like(one)
+            other.grad = one.grad.clone()
+        resumed.optimiser.step(0.01)
+        unbroken.optimiser.step(0.01)
+        resumed.optimiser.set_state(resumed.optimiser.state())
+    torch.testing.assert_close(resumed.parameters, unbroken.parameters)

@@ -92,11 +92,12 @@ def score_structure(
     whole = slices.all() and (
         scan.ignored is None or not scan.ignored[ndimage.binary_dilation(reference)].any()
     )
+    is_found = (found & reference).any()  # a mask on another structure is a miss, whatever its size
     return StructureScore(
         dice=dice(found, reference),
-        hd95_mm=hd95_mm(found, reference, scan.spacing),
+        hd95_mm=hd95_mm(found, reference, scan.spacing) if is_found else None,
         oracle_dice=None if oracle is None else dice((oracle == structure.value) & known, reference),
-        ml=ml,
+        ml=ml if is_found else None,
         reference_ml=volume_ml(reference, scan.spacing) if whole else None,
     )
 

@@ -1,7 +1,9 @@
 """Dice plus cross-entropy, in which what is unlabelled is never taken for background."""
 
 import torch
+from monai.losses import DiceLoss
 
+_DICE = DiceLoss(batch=True, smooth_nr=1.0, smooth_dr=1.0)
 _TINY = 1e-7
 
 
@@ -24,7 +26,7 @@ def segmentation_loss(
         rest, true_rest = rest + predicted * (1 - known), true_rest - true
         scored.append(predicted * (known if ignored is None else known * (1 - ignored)))
     cross_entropy = -(likelihood + true_rest * (rest + _TINY).log()).mean()
-    return cross_entropy + dice_loss(torch.stack(scored, dim=1), targets)
+    return cross_entropy + _DICE(torch.stack(scored, dim=1), targets)
 
 
 def with_unlabelled_from(
@@ -35,11 +37,3 @@ def with_unlabelled_from(
     guessed = logits.masked_fill(known, -torch.inf).softmax(dim=1)[:, 1:]
     left = 1 - targets.sum(dim=1) - (0 if ignored is None else ignored)
     return targets + guessed * left.clamp_min(0)[:, None]
-
-
-def dice_loss(predicted: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-    """MONAI's `DiceLoss(batch=True, smooth_nr=1, smooth_dr=1)`, without the time that importing it takes."""
-    axes = (0, 2, 3)
-    overlap = (predicted * targets).sum(axes)
-    extra, missed = (predicted.sum(axes) - overlap) * 0.5, (targets.sum(axes) - overlap) * 0.5
-    return (1 - (2 * overlap + 1) / (2 * (overlap + extra + missed) + 1)).mean()

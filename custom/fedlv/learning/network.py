@@ -56,7 +56,10 @@ def logits_of(network: nn.Module, images: torch.Tensor) -> torch.Tensor:
 
 
 def _tensors(network: nn.Module) -> dict[str, torch.Tensor]:
-    """Parameters and batch-norm statistics. The batch counters are left out, because nothing reads them."""
+    """Parameters and batch-norm statistics, each once: DynUNet's state_dict lists most of them twice.
+
+    The batch counters are left out, because nothing reads them.
+    """
     named = chain(network.named_parameters(), network.named_buffers())
     return {name: tensor.detach() for name, tensor in named if tensor.is_floating_point()}
 

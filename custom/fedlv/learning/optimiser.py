@@ -9,7 +9,6 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 from torch import nn
-from torch.optim.adam import adam
 
 from fedlv.checkpoint import Weights
 from fedlv.learning.device import mixed_precision
@@ -19,7 +18,6 @@ from fedlv.settings import Settings
 _MIN_CHANNELS = 16  # leaves out the first layer, where Muon helps as little as in the last
 _MUON_RATE = 5.0  # times Adam's
 _MOMENTUM = 0.9
-_ADAM_STATE = ("exp_avg", "exp_avg_sq", "step")
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 _NEWTON_SCHULZ_STEPS = 3
 
@@ -48,36 +46,20 @@ class Optimiser:
             each for each in hidden if settings.optimiser == "muon" and min(each.shape[:2]) >= _MIN_CHANNELS
         ]
         kernels = set(self._kernels)
-        self._others = [each for each in parameters if each not in kernels]
-        self._betas = settings.betas
-        self._state: dict[torch.Tensor, dict[str, torch.Tensor]] = {}
+        self._adam = torch.optim.Adam(
+            [each for each in parameters if each not in kernels], betas=settings.betas, fused=True
+        )
+        self._momentum: dict[torch.Tensor, dict[str, torch.Tensor]] = {}
         self.set_state({})
 
     @torch.no_grad()
     def step(self, rate: float) -> None:
         """Apply the gradients, and clear them."""
-        first, second, steps = ([self._state[each][name] for each in self._others] for name in _ADAM_STATE)
-        gradients = [each.grad for each in self._others if each.grad is not None]
-        # The function, because the class imports torch's whole compiler.
-        adam(
-            list(self._others),
-            gradients,
-            first,
-            second,
-            [],
-            steps,
-            fused=True,
-            amsgrad=False,
-            beta1=self._betas[0],
-            beta2=self._betas[1],
-            lr=rate,
-            weight_decay=0,
-            eps=1e-8,
-            maximize=False,
-        )
+        self._adam.param_groups[0]["lr"] = rate
+        self._adam.step()
         for kernel in self._kernels:
             assert kernel.grad is not None
-            momentum = self._state[kernel]["momentum"].lerp_(kernel.grad, 1 - _MOMENTUM)
+            momentum = self._momentum[kernel]["momentum"].lerp_(kernel.grad, 1 - _MOMENTUM)
             update = orthogonalised(_as_matrix(kernel.grad.lerp_(momentum, _MOMENTUM)))
             _as_matrix(kernel).add_(update, alpha=-_MUON_RATE * rate)
         for parameter in self._parameters:
@@ -85,24 +67,24 @@ class Optimiser:
 
     def state(self) -> Weights:
         """A copy of the moments and step counts."""
+        by_parameter = self._adam.state | self._momentum
         return {
             f"{number}.{name}": np.array(tensor.cpu().numpy(), order="C")
             for number, parameter in enumerate(self._parameters)
-            for name, tensor in self._state[parameter].items()
+            for name, tensor in by_parameter.get(parameter, {}).items()
         }
 
     def set_state(self, arrays: Mapping[str, np.ndarray]) -> None:
         """Restore `state`; an empty mapping starts afresh."""
-        # Fused Adam pairs elements by memory position, so moments must share the parameter's layout.
-        self._state = {kernel: {"momentum": torch.zeros_like(kernel)} for kernel in self._kernels} | {
-            each: {
-                name: each.new_zeros(()) if name == "step" else torch.zeros_like(each) for name in _ADAM_STATE
-            }
-            for each in self._others
-        }
+        self._adam.state.clear()
+        self._momentum = {kernel: {"momentum": torch.zeros_like(kernel)} for kernel in self._kernels}
         for key, values in arrays.items():
             number, name = key.split(".")
-            self._state[self._parameters[int(number)]][name].copy_(torch.tensor(values))
+            parameter = self._parameters[int(number)]
+            tensor = torch.tensor(values, device=parameter.device)
+            owner = self._momentum if parameter in self._momentum else self._adam.state
+            # Fused Adam pairs elements by memory position, so moments must share the parameter's layout.
+            owner[parameter][name] = tensor if name == "step" else torch.empty_like(parameter).copy_(tensor)
 
 
 def _as_matrix(kernel: torch.Tensor) -> torch.Tensor:

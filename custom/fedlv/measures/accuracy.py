@@ -1,10 +1,10 @@
 """How well a mask agrees with its reference, in 3D on the scan's own grid."""
 
 import numpy as np
-from scipy import ndimage
-from scipy.spatial import KDTree
+import torch
+from monai.metrics import compute_hausdorff_distance
 
-from fedlv.data.images.volume import Spacing
+from fedlv.data.images.volume import Spacing, box_around
 
 
 def dice(predicted: np.ndarray, reference: np.ndarray) -> float:
@@ -14,19 +14,12 @@ def dice(predicted: np.ndarray, reference: np.ndarray) -> float:
 
 
 def hd95_mm(predicted: np.ndarray, reference: np.ndarray, spacing: Spacing) -> float | None:
-    """The 95th-percentile Hausdorff distance. None if a mask is empty, which callers count as a failure.
-
-    It is MONAI's: the larger of the two directions' percentiles, between the centres of surface voxels.
-    Searching among those voxels spares its distance transform of the whole box.
-    """
+    """MONAI's 95th-percentile Hausdorff distance. None if a mask is empty."""
     if not (predicted.any() and reference.any()):
         return None
-    one, other = (_surface(mask) * spacing for mask in (predicted, reference))
-    distances = (KDTree(other).query(one)[0], KDTree(one).query(other)[0])
-    return float(max(np.percentile(each, 95) for each in distances))
-
-
-def _surface(mask: np.ndarray) -> np.ndarray:
-    """The indices, (voxels, 3), of the voxels that share a face with the outside."""
-    (box,) = ndimage.find_objects(mask.view(np.uint8))
-    return np.argwhere(mask[box] & ~ndimage.binary_erosion(mask[box])) + [part.start for part in box]
+    box = box_around(predicted | reference, 1)
+    pair = (torch.from_numpy(np.ascontiguousarray(mask[box]))[None, None] for mask in (predicted, reference))
+    millimetres = [float(each) for each in spacing]
+    return float(
+        compute_hausdorff_distance(*pair, include_background=True, percentile=95, spacing=millimetres)
+    )

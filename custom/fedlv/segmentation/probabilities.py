@@ -7,7 +7,6 @@ from fedlv.checkpoint import Weights
 from fedlv.learning.device import mixed_precision
 from fedlv.learning.network import set_weights
 from fedlv.learning.package import NetworkDescription
-from fedlv.learning.packed_unet import fold_batch_norms
 
 Mirror = tuple[int, ...]  # the axes that a view reverses: -2 for rows, -1 for columns
 _PIXELS_PER_BATCH = 16 * 96 * 96
@@ -23,7 +22,6 @@ class Probabilities:
         self._device = device
         self._network = network.build().to(device).eval()
         set_weights(self._network, weights)
-        fold_batch_norms(self._network)
 
     @torch.inference_mode()
     def __call__(self, levels: np.ndarray, mirror: Mirror = ()) -> np.ndarray:

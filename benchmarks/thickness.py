@@ -18,14 +18,15 @@ from fedlv.files import read_json
 from fedlv.hospital.state import SiteState
 from fedlv.learning.device import choose_device
 from fedlv.learning.package import Model
-from fedlv.measures.thickness import wall_thickness
+from fedlv.measures.thickness import WALL_COLUMNS, wall_columns
 from fedlv.segmentation.segmenter import Segmenter
 
-LEVELS = {"basal": slice(0, 6), "mid": slice(6, 12), "apical": slice(12, 16), "all": slice(0, 16)}
+LEVELS = {"basal": slice(4, 10), "mid": slice(10, 16), "apical": slice(16, 20), "all": slice(4, 20)}
+LEVELS |= {"maximum": slice(0, 1)}
 
 
 def thicknesses(state: SiteState, folder: Path) -> list[np.ndarray]:
-    """The site's model's and the labels' values, (2, 16), for each test subject that is fully labelled."""
+    """The `WALL_COLUMNS` of the site's model and of the labels, for each fully labelled test subject."""
     site, tested = open_site(folder), read_json(state.splits)["subjects"]["test"]
     segmenter, pairs = Segmenter(Model.load(state.model), choose_device()), []
     for scan in site.reader().each(
@@ -34,7 +35,8 @@ def thicknesses(state: SiteState, folder: Path) -> list[np.ndarray]:
         if {"myocardium", "rv"} <= scan.labelled.keys():
             affine = Rotation.from_rotvec([0.5, 0.5, 0]).as_matrix() * scan.spacing
             found = segmenter.segment(Volume(scan.image[None], scan.spacing)).mask[0]
-            pairs.append(np.array([wall_thickness(mask, affine) for mask in (found, scan.mask)], float))
+            measured = (wall_columns(mask, affine) for mask in (found, scan.mask))
+            pairs.append(np.array([[*map(each.get, WALL_COLUMNS)] for each in measured], float))
     return pairs
 
 

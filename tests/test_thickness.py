@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from fedlv.measures.thickness import SEGMENTS, wall_thickness
+from fedlv.measures.thickness import SEGMENT_COLUMNS, SEGMENTS, wall_columns
 from fedlv.report.bullseye import bullseye
 
 # In LPS: the apex points left, forward and down, the right ventricle lies right and forward, and the
@@ -20,8 +20,15 @@ SIX, FOUR = [6, 11, 9, 8, 5, 7], [4, 9, 7, 5]  # in the order of the segments' n
 TRUTH = [*(each + 2 for each in SIX), *SIX, *FOUR]
 
 
-def ventricle(pixel=(1.4, 1.4), turn=0.0):
-    """Six slices that narrow towards the apex, with the wall thickness `TRUTH`, and their affine."""
+def wall_thickness(mask, affine):
+    return tuple(map(wall_columns(mask, affine).get, SEGMENT_COLUMNS))
+
+
+def ventricle(pixel=(1.4, 1.4), turn=0.0, inferior_insertion=150):
+    """Six slices that narrow towards the apex, with the wall thickness `TRUTH`, and their affine.
+
+    The right ventricle begins 30 degrees from the middle of the anterior wall.
+    """
     anterior, septal = np.cos(turn), np.sin(turn)
     affine = np.eye(4)
     in_plane = (anterior * ANTERIOR + septal * SEPTUM, anterior * SEPTUM - septal * ANTERIOR)
@@ -32,7 +39,8 @@ def ventricle(pixel=(1.4, 1.4), turn=0.0):
     for radius, walls in zip((26, 26, 24, 22, 18, 14), [TRUTH[:6]] * 2 + [SIX] * 2 + [FOUR] * 2, strict=True):
         sector = np.rint(np.arctan2(left, up) / (2 * np.pi) * len(walls)).astype(int)
         distance, outer = np.hypot(up, left), radius + np.array(walls)[sector]
-        right = (left > 0.55 * distance) & (distance < outer + 12)
+        degrees = np.degrees(np.arctan2(left, up)) % 360
+        right = (degrees > 30) & (degrees < inferior_insertion) & (distance < outer + 12)
         planes.append(np.select([distance < radius, distance < outer, right], [1, 2, 3]))
     return np.array(planes, np.uint8), affine
 
@@ -41,6 +49,19 @@ def ventricle(pixel=(1.4, 1.4), turn=0.0):
 @given(st.tuples(st.floats(1.1, 1.9), st.floats(1.1, 1.9)), st.floats(0, 6.3))
 def test_each_segment_is_within_half_a_millimetre(pixel, turn):
     assert wall_thickness(*ventricle(pixel, turn)) == pytest.approx(TRUTH, abs=0.5)
+
+
+@pytest.mark.parametrize("inferior_insertion", [110, 200])
+def test_the_sectors_begin_at_the_anterior_insertion_however_wide_the_right_ventricle(inferior_insertion):
+    assert wall_thickness(*ventricle(inferior_insertion=inferior_insertion)) == pytest.approx(TRUTH, abs=0.5)
+
+
+def test_the_maximum_and_the_levels_need_no_orientation_and_no_right_ventricle():
+    mask, _ = ventricle()
+    unoriented = np.diag([10, 1.4, 1.4, 1])
+    expected = {"wall_max_mm": 13, "wall_basal_mm": 58 / 6, "wall_mid_mm": 46 / 6, "wall_apical_mm": 25 / 4}
+    assert wall_columns(mask[::-1] * (mask[::-1] != 3), unoriented) == pytest.approx(expected, abs=0.8)
+    assert wall_columns(mask[2:3], unoriented) == pytest.approx({"wall_max_mm": 11}, abs=0.8)
 
 
 def test_segments_keep_their_names_however_the_scan_is_stored():

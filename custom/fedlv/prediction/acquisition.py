@@ -9,7 +9,7 @@ import numpy as np
 
 from fedlv.data.images import Image
 from fedlv.data.images.dicom_tags import Elements
-from fedlv.measures.function import body_surface_area, peak_rates
+from fedlv.measures.function import RATE_COLUMNS, body_surface_area, peak_rates
 from fedlv.measures.volumes import failed_frames
 
 _INDEXED = {
@@ -21,7 +21,7 @@ _INDEXED = {
     "rv_esv_ml": "rv_esv_ml_m2",
     "co_l_min": "co_l_min_m2",
 }
-FUNCTION_COLUMNS = ("heart_rate_bpm", "co_l_min", "per_ml_s", "pfr_ml_s", "bsa_m2", *_INDEXED.values())
+FUNCTION_COLUMNS = ("heart_rate_bpm", "co_l_min", *RATE_COLUMNS, "bsa_m2", *_INDEXED.values())
 
 
 @dataclass(frozen=True)
@@ -65,9 +65,8 @@ class Acquisition:
             values["heart_rate_bpm"] = self.heart_rate_bpm
             if "sv_ml" in volumes:
                 values["co_l_min"] = volumes["sv_ml"] * self.heart_rate_bpm / 1000
-        is_smooth = self.times_ms and not failed_frames(curve).any()
-        if is_smooth and (rates := peak_rates(curve, np.array(self.times_ms))):
-            values["per_ml_s"], values["pfr_ml_s"] = rates
+        if self.times_ms and not failed_frames(curve).any():
+            values |= peak_rates(curve, np.array(self.times_ms))
         if area := body_surface_area(self.height_m, self.weight_kg):
             known = {**volumes, **values}
             values |= {"bsa_m2": area} | {

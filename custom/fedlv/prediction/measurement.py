@@ -18,7 +18,7 @@ from fedlv.measures.quality import (
     stack_flags,
     value_flags,
 )
-from fedlv.measures.thickness import SEGMENTS, wall_thickness
+from fedlv.measures.thickness import SEGMENT_COLUMNS, WALL_COLUMNS, wall_columns
 from fedlv.measures.volumes import MYOCARDIUM_G_PER_ML, Cycle, ejection_fraction, find_cycle, volume_ml
 from fedlv.prediction.acquisition import FUNCTION_COLUMNS, Acquisition
 from fedlv.segmentation.segmenter import Segmentation
@@ -27,7 +27,6 @@ LEADING_COLUMNS = (
     *("scan", "lv_ml", "edv_ml", "esv_ml", "sv_ml", "ef_percent", "mass_g", "ed_frame", "es_frame", "flags"),
 )
 EDITED = "edited"
-_WALL_COLUMNS = [f"wall_{number}_{name.replace(' ', '_')}_mm" for number, name in enumerate(SEGMENTS, 1)]
 _QUANTITIES = {
     "chamber": ("ml", "edv_ml", "esv_ml", "sv_ml", "ef_percent", "ed_frame", "es_frame", "confidence"),
     "wall": ("mass_g",),
@@ -100,7 +99,7 @@ class Measurement:
     @property
     def wall_mm(self) -> list[float | None]:
         """The end-diastolic wall thickness of the 16 AHA segments."""
-        return [self.others.get(column) for column in _WALL_COLUMNS]
+        return [self.others.get(column) for column in SEGMENT_COLUMNS]
 
     def row(self) -> dict[str, Any]:
         """Its cells by column."""
@@ -125,7 +124,7 @@ def further_columns() -> list[str]:
     """A measurement's columns after the leading ones, whichever structures the model knows."""
     structures = _further(structures_named(STRUCTURES))
     volumes = [column for structure in structures for column in _columns(structure).values()]
-    return ["confidence", "patient_id", "study_date", *volumes, *FUNCTION_COLUMNS, *_WALL_COLUMNS, "series"]
+    return ["confidence", "patient_id", "study_date", *volumes, *FUNCTION_COLUMNS, *WALL_COLUMNS, "series"]
 
 
 def measure(
@@ -195,9 +194,8 @@ def measure_mask(
         *value_flags(values, others),
         *(f"{Flag.NOT_FOUND}: {each.title}" for each in structures if not found[each]),
     ]
-    thickness = zip(_WALL_COLUMNS, wall_thickness(at_ed, image.affine), strict=True)
     others |= acquisition.function(values | others, curve)
-    others |= {column: round(float(mm), 1) for column, mm in thickness if mm is not None}
+    others |= wall_columns(at_ed, image.affine)
     return replace(blank, **values, flags=tuple(flags), others=others, doubts=tuple(doubts)), curve
 
 

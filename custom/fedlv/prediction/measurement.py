@@ -166,7 +166,7 @@ def measure_mask(
         each: np.array([volume_ml(frame == each.value, spacing) for frame in mask]) for each in structures
     }
     curve, notes = curves[CAVITY], list(image.notes)
-    if not any(note.spoils_the_beat for note in notes):
+    if CAVITY.name not in (cycles or {}) and not any(note.spoils_the_beat for note in notes):
         notes += beat_notes(curve)
     flags = [str(note) for note in notes]
     cycles = _cycles(curves, cycles or {})

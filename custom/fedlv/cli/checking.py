@@ -9,7 +9,6 @@ from fedlv.data.folder import volume_stem
 from fedlv.data.labels.legend import describe
 from fedlv.data.scan import LabelledScan
 from fedlv.data.site import open_site
-from fedlv.data.splits import split_subjects
 from fedlv.errors import UserError
 from fedlv.files import claim_folder, write_bytes
 from fedlv.hospital.enrolment import require_enough_subjects
@@ -41,7 +40,7 @@ def check_folder(folder: Path, out: Path | None) -> None:
         print(f"Drew {len(drawn)} overlays in {out}.")
     if count := len(found.problems):
         raise UserError(f"{count} problem{'s' * (count > 1)} found.")
-    splits = split_subjects(site.rows, seed=0)
+    splits = site.split(seed=0)
     sizes = ", ".join(f"{len(subjects)} {subset}" for subset, subjects in splits.items())
     print(f"No problems. Subjects: {sizes}.")
     try:

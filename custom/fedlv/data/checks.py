@@ -10,6 +10,7 @@ import numpy as np
 from fedlv.anatomy import CAVITY, STRUCTURES
 from fedlv.data.folder import volume_stem
 from fedlv.data.hearts import content_key, same_hearts, texture_of
+from fedlv.data.images.volume import volume_ml
 from fedlv.data.label_checks import FIX_LABELS, label_problem
 from fedlv.data.labels.legend import IGNORE, describe
 from fedlv.data.reader import ScanReader
@@ -17,7 +18,6 @@ from fedlv.data.scan import LabelledScan, Scan
 from fedlv.data.site import Site
 from fedlv.data.splits import split_subjects
 from fedlv.errors import UserError
-from fedlv.measures.volumes import volume_ml
 from fedlv.workers import in_order, workers_for
 
 _MAX_ES_TO_ED = 1.05  # the weakest real hearts gave 0.9
@@ -57,7 +57,7 @@ class Findings:
                 np.unique(loaded.label[(loaded.label != 0) & (loaded.mask == 0)]).tolist()
             )
             self.unnamed_values.difference_update(loaded.legend.get(IGNORE, ()))
-            if loaded.labelled[CAVITY.name].all() and loaded.ignored is None:
+            if np.all(loaded.labelled.get(CAVITY.name, False)) and loaded.ignored is None:
                 cavity = loaded.mask == CAVITY.value
                 self.cavity_ml[scan.subject, scan.phase] = volume_ml(cavity, loaded.spacing)
         twin = self._first_seen.setdefault(content_key(loaded.image), scan)

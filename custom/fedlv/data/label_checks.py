@@ -9,6 +9,7 @@ from fedlv.anatomy import CAVITY, MYOCARDIUM, STRUCTURES
 from fedlv.data.labels.coverage import from_first_to_last
 from fedlv.data.labels.legend import describe
 from fedlv.data.labels.marking import IN_PLANE, around
+from fedlv.data.labels.phases import is_right_ventricles
 from fedlv.data.labels.shapes import EDGE_MM, edge_fit, encloses, roundness
 from fedlv.data.scan import LabelledScan
 
@@ -33,6 +34,8 @@ def label_problem(scan: LabelledScan) -> str | None:
     if len(values) > _MAX_LABEL_VALUES:
         return f"holds {len(values)} different values, so it is not a label. Are image and label swapped?"
     if CAVITY.name not in scan.labelled:
+        if is_right_ventricles(scan.scan.phase) and scan.labelled:
+            return _placing_problem(scan, scan.image[box], label)
         wanted = describe(scan.legend, [CAVITY.name])
         return f"no voxel has the cavity's value ({wanted}); the values are {values}. {FIX_LABELS}"
     cavity = mask == CAVITY.value

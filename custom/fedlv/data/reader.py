@@ -1,19 +1,22 @@
 """From a scan's files to its image and mask."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from fedlv.anatomy import CAVITY
 from fedlv.data.config import SiteConfig
-from fedlv.data.images import Image
+from fedlv.data.images import Image, read_image
+from fedlv.data.images.pairs import paired
 from fedlv.data.labels.coverage import labelled_slices
 from fedlv.data.labels.legend import Legend
 from fedlv.data.labels.marking import Labels, mask_of
+from fedlv.data.labels.phases import is_right_ventricles, name_frames, phase_and_visit
 from fedlv.data.labels.reading import read_pair
-from fedlv.data.scan import EVERY_PHASE, UNKNOWN_PHASE, LabelledScan, Scan
+from fedlv.data.scan import EVERY_PHASE, UNKNOWN_PHASE, LabelledBeat, LabelledScan, Scan
 from fedlv.data.store import ScanStore
 from fedlv.errors import UserError
 
@@ -47,6 +50,25 @@ class ScanReader:
         self._files.clear()
         self._row.clear()
 
+    def beats(self, scans: Iterable[Scan]) -> Iterator[LabelledBeat]:
+        """The scans with the images that they come from, put together as `predict` would."""
+        studies: dict[tuple[str, str], dict[Path, list[Scan]]] = defaultdict(lambda: defaultdict(list))
+        for scan in scans:
+            studies[scan.subject, phase_and_visit(scan.phase)[1]][scan.image].append(scan)
+        for by_image in studies.values():
+            stacks: dict[str, tuple[Image, LabelledScan]] = {}
+            for path, frames in by_image.items():
+                loaded, phase = list(map(self.read, frames)), phase_and_visit(frames[0].phase)[0]
+                decoded = (image for files, (image, _) in self._files.items() if files[0] == path)
+                image = next(decoded, None) or read_image(path)
+                if len(image.volume.voxels) == len(loaded) == 1 and phase in {"ED", "ES"} - stacks.keys():
+                    stacks[phase] = image, loaded[0]
+                else:
+                    yield LabelledBeat(image.volume, [(each.scan.frame or 0, each) for each in loaded])
+            yield from _as_a_pair([stacks[phase] for phase in sorted(stacks)])
+        self._files.clear()
+        self._row.clear()
+
     def read_row(self, row: Scan) -> list[LabelledScan]:
         """What a row of the site's listing stands for: one scan or, with no phase, each labelled frame."""
         if row not in self._row:
@@ -76,10 +98,15 @@ class ScanReader:
                 "or names images that are not in the cine. "
                 f"{_NAME_THE_FRAME}"
             )
-        phases, labels = _phases(row, labels)
+        phases, left_out = name_frames(labels)
+        if not phases:
+            raise UserError(f"{row.label}: no frame has the cavity. Label it, or set 'labels' in site.yaml.")
+        if row.phase != EVERY_PHASE and any(map(is_right_ventricles, phases)):
+            left_out.append("the right ventricle's own frames are used only by a row with no phase.")
+        labels = replace(labels, notes=(*labels.notes, *(f"{row.label}: {each}" for each in left_out)))
         if row.phase == EVERY_PHASE:
             return [self._frame(row.in_phase(name, at), at, image, labels) for name, at in phases.items()]
-        frame = phases.get(row.phase, phases.get(UNKNOWN_PHASE))
+        frame = phases.get(phase_and_visit(row.phase)[0], phases.get(UNKNOWN_PHASE))
         if frame is None:
             raise UserError(
                 f"{row.label}: labels {len(phases)} frames, and any could be '{row.phase}'. {_NAME_THE_FRAME}"
@@ -116,19 +143,10 @@ class ScanReader:
         )
 
 
-def _phases(row: Scan, labels: Labels) -> tuple[dict[str, int], Labels]:
-    """The labelled frames by phase, of which the fullest is ED and the emptiest ES."""
-    values = labels.legend.get(CAVITY.name, ())
-    drawn = {at: label for at, label in labels.frames.items() if isinstance(at, int) and label.any()}
-    areas = {at: np.isin(label, values).sum(axis=(1, 2)) for at, label in drawn.items()}
-    frames = sorted(at for at in areas if areas[at].any())
-    if not frames:
-        raise UserError(f"{row.label}: no frame has the cavity. Label it, or set 'labels' in site.yaml.")
-    if bare := sorted(drawn.keys() - frames):
-        note = f"{row.label}: frames with no cavity are left out: {', '.join(map(str, bare))}."
-        labels = replace(labels, notes=(*labels.notes, note))
-    if len(frames) == 1:
-        return {UNKNOWN_PHASE: frames[0]}, labels
-    frames.sort(key=lambda at: areas[at].sum())
-    named = {"ED": frames[-1], "ES": frames[0]}
-    return named | {f"frame{at:02d}": at for at in sorted(frames[1:-1])}, labels
+def _as_a_pair(stacks: list[tuple[Image, LabelledScan]]) -> list[LabelledBeat]:
+    """One beat if they are ED and ES on one grid, and otherwise one each."""
+    if len(stacks) == 2:
+        images, scans = zip(*stacks, strict=True)
+        with suppress(UserError):
+            return [LabelledBeat(paired(*images).volume, list(enumerate(scans)))]
+    return [LabelledBeat(image.volume, [(0, scan)]) for image, scan in stacks]

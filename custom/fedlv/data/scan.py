@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedlv.data.images.volume import Spacing
+from fedlv.data.images.volume import Spacing, Volume
 from fedlv.data.labels.legend import Legend
 
 EVERY_PHASE = ""  # of a row that stands for all the frames that its label names
@@ -26,6 +26,7 @@ class Scan:
     further_labels: tuple[Path, ...] = ()
     # The subject and phase by which stored studies know this scan, if its name was read otherwise in 0.1.0.
     stored_as: tuple[str, str] | None = None
+    visit: str = ""  # tells an EVERY_PHASE row from the subject's other studies, and ends its phases' names
     row: "Scan | None" = field(default=None, repr=False)  # the EVERY_PHASE row that this is one frame of
 
     @property
@@ -35,7 +36,9 @@ class Scan:
 
     def in_phase(self, phase: str, frame: int | None) -> "Scan":
         """One of the frames that this row stands for. A row that names its phase stands for itself."""
-        return replace(self, phase=phase, frame=frame, row=self) if self.phase == EVERY_PHASE else self
+        if self.phase != EVERY_PHASE:
+            return self
+        return replace(self, phase=f"{phase} {self.visit}".strip(), frame=frame, row=self)
 
 
 @dataclass(frozen=True)
@@ -57,3 +60,14 @@ class LabelledScan:
     legend: Legend = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     affine: np.ndarray | None = None  # as an Image's
+
+
+@dataclass(frozen=True)
+class LabelledBeat:
+    """What `predict` would segment in one go: a cine, an ED and ES pair, or a stack.
+
+    `scans` are its labelled frames, each with its index. A pair's shallower stack is padded at its end.
+    """
+
+    volume: Volume
+    scans: list[tuple[int, LabelledScan]]

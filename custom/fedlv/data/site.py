@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
@@ -15,7 +16,7 @@ from fedlv.data.labels.legend import Legend
 from fedlv.data.layouts import list_scans
 from fedlv.data.reader import ScanReader
 from fedlv.data.scan import EVERY_PHASE, Scan
-from fedlv.data.splits import Splits
+from fedlv.data.splits import Splits, extend_splits
 from fedlv.errors import UserError
 from fedlv.settings import NAME_PATTERN
 
@@ -56,6 +57,10 @@ class Site:
     def reader(self) -> ScanReader:
         """A reader of this site's scans."""
         return ScanReader(self.labels, self.config, self.store, self._found)
+
+    def split(self, seed: int, kept: Mapping[str, str] | None = None) -> Splits:
+        """Its subsets in a study, in which the subjects in `kept` stay where they are."""
+        return extend_splits(self.rows, seed, kept or {}, self.config.privacy.min_training_subjects)
 
     def with_splits(self, splits: Splits) -> "Site":
         """The same site, as if a `split` column put its subjects in these subsets."""

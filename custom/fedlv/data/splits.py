@@ -26,8 +26,11 @@ def split_subjects(scans: Sequence[Scan], seed: int) -> Splits:
     return extend_splits(scans, seed, {})
 
 
-def extend_splits(scans: Sequence[Scan], seed: int, kept: Mapping[str, str]) -> Splits:
-    """Splits in which the subjects in `kept` have the subset given there. The rest restore 50/25/25."""
+def extend_splits(scans: Sequence[Scan], seed: int, kept: Mapping[str, str], min_training: int = 0) -> Splits:
+    """Splits in which the subjects in `kept` have the subset given there. The rest restore 50/25/25.
+
+    A small site trains on `min_training` subjects, if that leaves one to validate and one to test.
+    """
     if any(scan.split for scan in scans):
         for scan in scans:
             if scan.split and kept.get(scan.subject, scan.split) != scan.split:
@@ -38,7 +41,7 @@ def extend_splits(scans: Sequence[Scan], seed: int, kept: Mapping[str, str]) -> 
         return _given_splits(scans)
     order = draw_order((scan.subject for scan in scans), seed)
     splits = {subset: [each for each in order if kept.get(each) == subset] for subset in SUBSETS}
-    train = (len(order) + 1) // 2
+    train = max((len(order) + 1) // 2, min_training if len(order) >= min_training + 2 else 0)
     validation = (len(order) - train) // 2
     wanted = dict(zip(SUBSETS, (train, validation, len(order) - train - validation), strict=True))
     new, places = [each for each in order if each not in kept], Counter[str]()

@@ -86,7 +86,7 @@ def _save(path: Path, key: str, scans: list[LabelledScan]) -> None:
                         np.save(member, array, allow_pickle=False)
             entries.append(
                 {
-                    "place": [each.scan.phase, each.scan.frame],
+                    "place": [each.scan.phase.removesuffix(f" {each.scan.visit}"), each.scan.frame],
                     "spacing": list(map(float, each.spacing)),
                     "labelled": {name: slices.tolist() for name, slices in each.labelled.items()},
                     "legend": dict(each.legend),

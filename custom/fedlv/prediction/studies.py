@@ -7,17 +7,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
-
 from fedlv.data.folder import volume_stem, walk_files
 from fedlv.data.identity import Identity
 from fedlv.data.images import Image, read_image
 from fedlv.data.images.dicom import read_cine
 from fedlv.data.images.dicom_tags import Elements
-from fedlv.data.images.grid import NiftiGrid
 from fedlv.data.images.long_axes import LongAxis, read_long_axes
-from fedlv.data.images.volume import Volume
-from fedlv.errors import UserError
+from fedlv.data.images.pairs import paired
 from fedlv.prediction.acquisition import Acquisition
 
 
@@ -70,7 +66,7 @@ class Study:
     def read(self) -> Image:
         """Its image. A pair is a cine of two frames."""
         if self.kind == "pair":
-            return _paired(*(read_image(Path(file)) for file in self.files))
+            return paired(*(read_image(Path(file)) for file in self.files))
         if self.kind == "dicom":
             return read_cine(Path(self.path), [Path(file) for file in self.files])
         return read_image(Path(self.path))
@@ -113,22 +109,3 @@ def stamp_of(files: Iterable[Path]) -> str:
             ).encode()
         )
     return digest.hexdigest()
-
-
-def _paired(*phases: Image) -> Image:
-    """Some data sets keep only the slices that show the heart; the shallower stack gets blank ones."""
-    stacks, spacing = [each.volume.voxels for each in phases], phases[0].volume.spacing
-    if any(len(each) > 1 or each.shape[2:] != stacks[0].shape[2:] for each in stacks) or not np.allclose(
-        spacing, phases[1].volume.spacing, rtol=1e-3
-    ):
-        raise UserError(
-            "its ED and ES files are not two stacks on one grid. Give each as an argument of its own."
-        )
-    voxels = np.full(
-        (2, max(each.shape[1] for each in stacks), *stacks[0].shape[2:]), min(map(np.min, stacks))
-    )
-    for frame, (stack,) in zip(voxels, stacks, strict=True):
-        frame[: len(stack)] = stack
-    affine = max(phases, key=lambda each: each.volume.voxels.shape[1]).affine
-    grid = NiftiGrid.of(affine[:, [1, 2, 0, 3]], (*voxels.shape[2:], voxels.shape[1], 2), slice_axis=2)
-    return Image(Volume(voxels, spacing), affine, grid)

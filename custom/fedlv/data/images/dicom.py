@@ -51,7 +51,10 @@ def _assemble(images: list[DicomImage], notes: Sequence[Note]) -> Image:
     for reason, takes in left_out.items():
         notes.append(Note(Concern.LEFT_OUT, f"{series_of(takes)} ({len(takes)} of its slices), {reason}"))
     stored = NiftiGrid.of(grid.affine[:, [1, 2, 0, 3]], (*shape[1:], shape[0], frames), slice_axis=2)
-    return Image(volume, grid.affine, stored, tuple(notes), sources)
+    shown = {image for cine in sources for image in cine}
+    unused = [image for image in images if image not in shown]
+    replaced = frozenset(image for take in stack.retakes for image in take.images)
+    return Image(volume, grid.affine, stored, tuple(notes), sources, unused=unused, replaced=replaced)
 
 
 def _read_voxels(sources: list[list[DicomImage | None]], grid: SliceGrid, shape: Sequence[int]) -> np.ndarray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -31,6 +32,8 @@ class Image:
     notes: tuple[Note, ...] = ()
     sources: list[list[DicomImage | None]] | None = None
     frame_ms: float | None = None  # between frames, if a file without trigger times says so
+    unused: Sequence[DicomImage] = ()  # the study's other images, among which may be twins of its sources
+    replaced: frozenset[DicomImage] = frozenset()  # those of them that gave way to a retake
 
     def series(self) -> str:
         """The DICOM series that it shows, by number and in the order of the slices: '5', or '7 + 8 + 9'."""

@@ -34,6 +34,11 @@ class Volume:
     spacing: Spacing
 
 
+def volume_ml(region: np.ndarray, spacing: Spacing) -> float:
+    """The volume of a boolean (slices, rows, columns) mask."""
+    return int(np.count_nonzero(region)) * math.prod(spacing) / 1000
+
+
 def check_size(shape: Sequence[int]) -> None:
     """Refuse an array of any axes that is empty or too large, before it is read."""
     if min(shape) < 1 or math.prod(shape) > MAX_VOXELS:

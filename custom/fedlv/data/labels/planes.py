@@ -1,7 +1,7 @@
 """Where a contour or a SEG frame lies on an image: by patient coordinates, and by the image that it names."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -41,13 +41,10 @@ def _are_twins(one: DicomImage, other: DicomImage) -> bool:
 
 
 class Slices:
-    """Puts what `file` draws onto the slices of `image`, whose grid may be that of none of its sources.
+    """Puts what `file` draws onto the slices of `image`, whose grid may be that of none of its sources."""
 
-    `export` gives all the images that came with the cine, among which may be twins of its own.
-    """
-
-    def __init__(self, image: Image, file: Path, export: Callable[[], Sequence[DicomImage]]) -> None:
-        self._image, self._file, self._export = image, file, export
+    def __init__(self, image: Image, file: Path) -> None:
+        self._image, self._file = image, file
         self._shape = image.volume.voxels.shape[2:]
         self._to_index = np.linalg.inv(image.affine)[:3]
         self._depths = np.arange(image.volume.voxels.shape[1], dtype=float)
@@ -66,7 +63,9 @@ class Slices:
         """The images with this UID that are in the cine, or are a copy or a derived twin of one that is."""
         if uid not in self._by_uid:
             self._by_uid[uid] = []
-            for image in (each for each in self._export() if each.uid == uid):
+            for image in (
+                each for each in self._image.unused if each.uid == uid and each not in self._image.replaced
+            ):
                 if twin := next((each for each in self.sources if _are_twins(image, each)), None):
                     self._shown[image] = self._shown[twin]
                     self._by_uid[uid].append(image)

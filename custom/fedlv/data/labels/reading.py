@@ -2,9 +2,8 @@
 
 import re
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 from pydicom import dcmread
@@ -13,8 +12,6 @@ from pydicom.filereader import read_partial
 from fedlv.data.folder import is_clutter, volume_stem, walk_files
 from fedlv.data.images import Image, read_image
 from fedlv.data.images.dicom_files import check_inflated_size, is_dicom
-from fedlv.data.images.dicom_images import DicomImage, read_export
-from fedlv.data.images.notes import Concern
 from fedlv.data.labels.contour_text import CONTOUR_NAME, text_regions
 from fedlv.data.labels.cvi42 import cvi42_regions
 from fedlv.data.labels.dicom_seg import seg_regions
@@ -36,26 +33,44 @@ def read_pair(scan: Path, labels: Sequence[Path], legend: Legend, own: Legend) -
 
     `legend` explains the values in mask files. Named segments follow `own`, site.yaml's legend.
     """
+    files = _label_files(labels)
+    if volume_stem(files[0]):
+        mask = MaskFile(files[0])  # first, because it shrinks once it is read
+        image = read_image(scan)
+        return image, mask.on(image, legend, own)
+    image = read_image(scan)
+    return image, _drawn_on(image, files, own, labels[0])
+
+
+def read_labels(image: Image, labels: Sequence[Path], legend: Legend, own: Legend) -> Labels:
+    """A corrected mask, for an image that is already read.
+
+    An editor names the segments of a mask that it opens after their values, so Segment_1 is `legend`'s 1.
+    """
+    files = _label_files(labels)
+    own = {name: tuple(f"segment {value}" for value in values) for name, values in legend.items()} | {**own}
+    if volume_stem(files[0]):
+        return MaskFile(files[0]).on(image, legend, own)
+    return _drawn_on(image, files, own, labels[0])
+
+
+def _label_files(labels: Sequence[Path]) -> list[Path]:
+    """One mask file, or any number of contour files."""
+    if missing := [path for path in labels if not path.exists()]:
+        raise UserError(f"{missing[0]}: no such file. Check the name.")
     with warnings.catch_warnings(action="ignore"):  # anonymisers leave many invalid values
-        if missing := [path for path in labels if not path.exists()]:
-            raise UserError(f"{missing[0]}: no such file. Check the name.")
         files = [file for path in labels for file in (_files_in(path) if path.is_dir() else [path])]
-        if not any(map(volume_stem, files)):
-            image = read_image(scan)
-            # A slice that was taken again can pass for a twin by its headers, but the heart has moved.
-            has_twins = image.sources and all(note.flag != Concern.RETAKEN for note in image.notes)
-            beside = walk_files(scan) if scan.is_dir() else [scan]
-            export = cache(lambda: read_export(beside).images if has_twins else [])
-            regions = [region for file in files for region in _regions(file, image, export)]
-            return image, compose(regions, image, own, labels[0])
-    if len(files) > 1:
+    if len(files) > 1 and any(map(volume_stem, files)):
         raise UserError(
             f"{files[0]}: {files[1].name} labels the same scan. Keep one, or give each a row of cases.csv "
             "with its phase and frame."
         )
-    mask = MaskFile(files[0])  # first, because it shrinks once it is read
-    image = read_image(scan)
-    return image, mask.on(image, legend, own)
+    return files
+
+
+def _drawn_on(image: Image, files: list[Path], own: Legend, source: Path) -> Labels:
+    with warnings.catch_warnings(action="ignore"):
+        return compose([region for file in files for region in _regions(file, image)], image, own, source)
 
 
 def _files_in(folder: Path) -> list[Path]:
@@ -98,12 +113,12 @@ def _kind(path: Path) -> str | None:
     return None
 
 
-def _regions(path: Path, image: Image, export: Callable[[], list[DicomImage]]) -> Iterator[Region]:
+def _regions(path: Path, image: Image) -> Iterator[Region]:
     kind = _kind(path)
     if not kind:
         raise UserError(f"{path}: not a label that fedlv reads. Give {_FORMATS}.")
     try:
-        slices = Slices(image, path, export)
+        slices = Slices(image, path)
         if kind in _DICOM_READERS:
             yield from _DICOM_READERS[kind](dcmread(path, force=True), slices)
         else:

@@ -11,6 +11,7 @@ from fedlv.data.text import plain_key
 from fedlv.errors import UserError
 
 _PHASES = {"ED": r"ed|(end ?)?diastol(e|ic)", "ES": r"es|(end ?)?systol(e|ic)"}
+_PHASES |= {f"RV_{phase}": f"rv ?({spellings})" for phase, spellings in _PHASES.items()}
 
 
 @dataclass

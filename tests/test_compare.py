@@ -1,7 +1,7 @@
 import pytest
 
 from fedlv.comparison.plan import METHODS, plan_runs, seeds_by_method
-from fedlv.comparison.statistics import paired_difference
+from fedlv.comparison.rows import paired_difference
 from fedlv.comparison.tables import write_tables
 from fedlv.errors import UserError
 from scored import beat
@@ -25,8 +25,23 @@ def test_every_method_gets_the_same_passes_splits_and_network(base):
     assert {run.method for run in runs if run.settings.matching != "none"} == {
         "personalized",
         "fedavg-matching",
+        "fedavg-both",
     }
     assert [run.settings.seed for run in runs if run.method == "fedavg"] == [0, 1, 2]
+
+
+def test_the_papers_row_differs_from_each_neighbour_in_one_thing():
+    runs = {
+        run.method: run.settings.model_dump()
+        for run in plan_runs(seeds_by_method("all", 1), "personalized", {})
+    }
+    differing = {
+        name: {key for key, value in runs[name].items() if value != runs["fedavg-both"][key]}
+        - {"study", "rounds"}
+        for name in ("fedavg-matching", "fedavg-fine-tuning", "personalized")
+    }
+    assert list(differing.values()) == [{"fine_tune_epochs"}, {"matching"}, {"method"}]
+    assert "FedAvg" not in METHODS["personalized"]
 
 
 def test_an_unknown_method_is_named():
@@ -59,6 +74,7 @@ def test_the_tables_compare_methods_on_the_same_subjects(tmp_path):
         fedavg: [run(0.8, 80), run(0.8, 0)],
         ours: [run(0.88, 80), run(0.92, 80)],
     }
+    scores[METHODS["fedavg-both"]] = [run(0.85, 80)]
     write_tables(scores, tmp_path, passes=20, phantom=True)
     rows = {(row["method"], row["scope"]): row for row in load_csv(tmp_path / "comparison.csv")}
 
@@ -77,6 +93,7 @@ def test_the_tables_compare_methods_on_the_same_subjects(tmp_path):
     markdown, page = ((tmp_path / name).read_text() for name in ("comparison.md", "comparison.html"))
     assert f"| {ours} | 2.0 (3 of 4) | 2.0 (2 of 2) | 2.0 |" in markdown
     assert f"| {ours} | 0.900 | not labelled | 0.900 |" in markdown
+    assert "| Above FedAvg, Dice points | 1.12 | 8.33 | 13.33 |" in markdown
     for words in ("2.0 (5 of 6)", "-5.00 (-5.00 to -5.00)", "99.63", "data differ", "synthetic phantoms"):
         assert words in markdown
         assert words in page

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from drafts import check_every_statement
 from fedlv.errors import UserError
 from fedlv.launch.bundle import job_names, job_settings
 from fedlv.learning.cache import Batch
@@ -190,6 +191,8 @@ def test_each_job_runs_from_end_to_end(job, small_federation, tmp_path):
     assert ("weights" in sent) == (job != "alone")
     model = Model.load(tmp_path / "sites/site-1/model")
     assert bool(model.description.preprocessing.amplitude) == (job == "harmofl")
+    if job != "harmofl":
+        check_every_statement(results, trained=10, tested=2)
     untrained = get_weights(Trainer(method.settings, torch.device("cpu")).network)
     assert not any(np.array_equal(model.weights[name], untrained[name]) for name in untrained)
 

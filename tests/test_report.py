@@ -10,10 +10,11 @@ from fedlv.anatomy import RIGHT_VENTRICLE, STRUCTURES
 from fedlv.cli.display import show_scores
 from fedlv.comparison.tables import write_tables
 from fedlv.errors import UserError
-from fedlv.measures.pooling import pool_models
+from fedlv.measures.model_means import pool_models
 from fedlv.measures.scores import summarise_models
 from fedlv.report.pages import write_reports
 from fedlv.report.score_tables import ScoreSheet
+from in_process import BRIEF, run_study
 from scored import beat
 from support import ROOT, fedlv, load_csv, load_json
 
@@ -52,6 +53,17 @@ def test_a_sites_first_format_scores_report_and_a_name_like_html_stays_text(demo
         words in page for words in ("&lt;script&gt;", "0.912 → 0.912", "0.834 → 0.834", "10.0 (1 of 1)")
     )
     assert page.count("<img") == 3
+
+
+def test_a_site_with_no_test_subjects_spoils_no_report(small_federation, tmp_path, capsys):
+    sites = shutil.copytree(small_federation, tmp_path / "sites")
+    table = sites / "site-1/cases.csv"
+    table.write_text(table.read_text().replace(",test", ",validation"))
+    show_scores(run_study(sites, tmp_path / "run", **BRIEF))
+    assert re.search("site-1 +no test subjects", capsys.readouterr().out)
+    study, untested, tested = (page.read_text() for page in write_reports(tmp_path / "run"))
+    assert "There was no test subject at site-1" in study
+    assert ("no test subjects" in untested, "no test subjects" in tested) == (True, False)
 
 
 def test_a_folder_with_no_results_gets_a_message(tmp_path):

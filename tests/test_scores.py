@@ -18,11 +18,11 @@ from pydantic import ValidationError
 from fedlv.anatomy import CAVITY, MYOCARDIUM, RIGHT_VENTRICLE
 from fedlv.hospital.evaluation import score_structure
 from fedlv.measures.accuracy import dice, hd95_mm
-from fedlv.measures.indices import Index
+from fedlv.measures.indices import Index, Reading
 from fedlv.measures.intervals import agreement
-from fedlv.measures.pooling import pool_models
+from fedlv.measures.model_means import ModelMeans, pool_models
 from fedlv.measures.scan_scores import ScanScore, StructureScore
-from fedlv.measures.scores import ModelScores, summarise, summarise_models
+from fedlv.measures.scores import summarise, summarise_models
 from scored import beat
 
 SPACING = (8.0, 1.5, 1.5)
@@ -82,10 +82,58 @@ def test_errors_by_hand_and_a_miss_scores_dice_zero():
 def test_unnamed_phases_are_told_by_the_labels_and_one_phase_gives_what_it_can():
     ed, es = beat("a", edv=40, esv=60)
     frames = [replace(es, phase="frame01"), replace(ed, phase="frame09")]
-    assert Index(CAVITY, "EF").readings(frames)["a"].model == -50
+    assert Index(CAVITY, "EF").readings(frames)["a", ""].model == -50
     only_ed = beat("a", also=["myocardium"])[:1]
     assert not Index(CAVITY, "EF").readings(only_ed)
-    assert Index(MYOCARDIUM, "mass").readings(only_ed)["a"].reference == 105
+    assert Index(MYOCARDIUM, "mass").readings(only_ed)["a", ""].reference == 105
+
+
+def test_each_visit_is_a_reading_but_a_subject_counts_once_towards_the_floor():
+    visits = [
+        replace(score, phase=f"{score.phase} {year}")
+        for year in range(2020, 2026)
+        for score in beat("a", esv=year - 1970)
+    ]
+    assert [each.model for each in Index(CAVITY, "EF").readings(visits).values()] == [50, 49, 48, 47, 46, 45]
+    sent = summarise(visits, 3).errors["ef"]
+    assert (sent.error, sent.signed, sent.failures, sent.withheld) == (None, None, None, True)
+
+
+def test_a_right_ventricle_contoured_on_its_own_frame_is_read_there():
+    ed, es = beat("a", rv=True)
+    own = ScanScore("personalized", "a", "RV_ES", {"rv": StructureScore(dice=0.8, ml=30, reference_ml=40)})
+    assert Index(RIGHT_VENTRICLE, "EF").readings([ed, es, own])["a", ""] == Reading(70, 60)
+    assert Index(CAVITY, "EF").readings([ed, es, own])["a", ""] == Reading(50, 50)
+    assert own.lv_dice == 0.8
+
+
+def paired(gains, missed=()):
+    shared = [
+        each
+        for at in range(len(gains))
+        for each in beat(str(at), model="global", dice=0.8, esv=50 * (at not in missed))
+    ]
+    own = [
+        each for at, gain in enumerate(gains) for each in beat(str(at), dice=0.8 + gain / 100, edv=100 + gain)
+    ]
+    return summarise_models(shared + own, 3)["personalized"]
+
+
+def test_the_models_difference_is_paired_and_its_sd_is_rounded_up():
+    sent = paired([1, 2, 3, 4, 5])
+    assert sent["lv"].dice_minus_global.model_dump() == pytest.approx(
+        {"subjects": 5, "mean": 0.03, "sd": 0.016}
+    )
+    assert sent.errors["edv"].minus_global.model_dump() == pytest.approx(
+        {"subjects": 5, "mean": 3, "sd": 1.6}
+    )
+    assert paired([0] * 5)["lv"].dice_minus_global.sd == 0
+
+
+def test_the_models_difference_is_withheld_where_few_subjects_make_it():
+    for sent in (paired([1, 2, 3, 4]), paired([0, 0, 0, 0, 0, 0, 7]), paired([0, 0, 1, 2, 3, 4])):
+        assert (sent["lv"].dice_minus_global, sent.errors["edv"].minus_global) == (None, None)
+    assert paired([1, 2, 3, 4, 5, 6], missed=[0])["lv"].dice_minus_global is None
 
 
 def test_a_model_gains_nothing_by_missing_a_hard_case_and_the_case_stays_private():
@@ -130,7 +178,7 @@ def test_overall_is_the_mean_over_all_sites_and_survives_the_wire(sites):
         ]
         for site, esvs in enumerate(sites)
     ]
-    sent = [ModelScores.model_validate(json.loads(summarise(each, 3).model_dump_json())) for each in scores]
+    sent = [ModelMeans.model_validate(json.loads(summarise(each, 3).model_dump_json())) for each in scores]
     pooled, whole = pool_models(sent).model_dump(), summarise([*chain(*scores)], 3).model_dump()
     for key in ("lv", "ef", "edv", "esv"):
         # Each site rounds its bias, and a missed scan gives a subject's HD95 less weight.
@@ -152,7 +200,7 @@ def test_overall_is_the_mean_over_all_sites_and_survives_the_wire(sites):
 )
 def test_the_message_holds_only_bounded_numbers_under_known_names(addition):
     with pytest.raises(ValidationError):
-        ModelScores.model_validate(summarise(beats("abc"), 3).model_dump() | addition)
+        ModelMeans.model_validate(summarise(beats("abc"), 3).model_dump() | addition)
 
 
 def test_a_stored_row_opens_with_or_without_the_later_columns():

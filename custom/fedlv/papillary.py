@@ -15,16 +15,15 @@ _MEANINGS = {
 }
 
 
-def convention_in(record: Mapping[str, Any]) -> Convention:
+def convention_in(record: Mapping[str, Any], key: str = "papillary_muscles") -> Convention:
     """That of a model's provenance, or of a site in results.json. Before sites could say, it was `cavity`."""
-    stated = record.get("papillary_muscles", "cavity")
-    return stated if stated in ("cavity", "myocardium") else "mixed"
+    return common_convention([str(record.get(key, "cavity"))])
 
 
-def common_convention(conventions: Iterable[Convention]) -> Convention:
+def common_convention(conventions: Iterable[str]) -> Convention:
     """What a model learns from these sites and earlier models together."""
     distinct = set(conventions)
-    return distinct.pop() if len(distinct) == 1 else "mixed"
+    return "cavity" if distinct <= {"cavity"} else "myocardium" if distinct == {"myocardium"} else "mixed"
 
 
 def papillary_note(model: Convention, labels: Convention | None = None) -> str:

@@ -10,8 +10,7 @@ from rich.text import Text
 
 from fedlv.report.methods import aggregation_note
 from fedlv.report.score_tables import ScoreSheet
-from fedlv.report.table import Table
-from fedlv.report.wording import PHANTOM_NOTE
+from fedlv.report.wording import PHANTOM_NOTE, TextTable
 from fedlv.study.progress import Progress
 
 console = Console(markup=False, highlight=False, emoji=False)
@@ -34,7 +33,7 @@ def live_progress(prefix: str = "") -> Iterator[Callable[[Progress], None]]:
         yield watch
 
 
-def show_table(table: Table) -> None:
+def show_table(table: TextTable) -> None:
     """Print a table. In a narrow terminal its cells wrap, and none is cut short."""
     drawn = rich.table.Table(title=table.title, title_justify="left", box=None, pad_edge=False)
     for heading in table.header:

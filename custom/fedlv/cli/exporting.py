@@ -13,12 +13,17 @@ from fedlv.errors import UserError
 from fedlv.files import claim_folder, exclusive, write_bytes, write_json
 from fedlv.learning.network import set_weights
 from fedlv.learning.package import Model
+from fedlv.papillary import convention_in, papillary_note
 from fedlv.report.html import render
-from fedlv.report.wording import PAPILLARY_NOTE, RESEARCH_NOTE
+from fedlv.report.wording import RESEARCH_NOTE
 
+_SCHEMA = (
+    "https://github.com/Project-MONAI/MONAI-extra-test-data/releases/download/0.8.1/meta_schema_20240725.json"
+)
 # What reading, segmenting and measuring import, besides MONAI, PyTorch and NumPy.
 _REQUIRED = """
-    nibabel scipy scikit-image SimpleITK pydicom highdicom safetensors pydantic PyYAML rich Jinja2 matplotlib
+    nibabel scipy scikit-image SimpleITK pydicom highdicom pylibjpeg pylibjpeg-libjpeg pylibjpeg-openjpeg isal
+    safetensors pydantic PyYAML psutil rich Jinja2 matplotlib contourpy pillow
 """.split()  # noqa: SIM905
 # The search for the heart is no chain of MONAI transforms, so the bundle runs its own copy of `predict`.
 _INFERENCE = {
@@ -40,6 +45,12 @@ _INFERENCE = {
 def export_model(package: Path, out: Path) -> None:
     """Write the bundle to `out`."""
     model, code = Model.load(package), Path(fedlv.__file__).parent
+    if len(model.description.preprocessing.amplitude or ()) > 1:
+        raise UserError(
+            f"{package}: holds its sites' whole mean Fourier spectrum, from which whoever has a scan can "
+            "tell whether it was trained on. Run the harmofl job again, which no longer shares one, and "
+            "export that."
+        )
     claim_folder(out, "export", outside=[code])
     with exclusive(out):
         if (out / "models/model.json").exists() and Model.load(out / "models").checksum() != model.checksum():
@@ -71,10 +82,12 @@ def _metadata(model: Model) -> dict[str, Any]:
         *(each.title if each in model.structures else "unused" for each in described.outputs),
     ]
     return {
+        "schema": _SCHEMA,
         "version": fedlv.__version__,
         "name": "fedlv cardiac segmentation",
         "task": "Finding and segmenting the heart in short-axis cine MRI",
-        "description": f"Segments: {', '.join(each.title for each in model.structures)}. {PAPILLARY_NOTE}",
+        "description": f"Segments: {', '.join(each.title for each in model.structures)}. "
+        + papillary_note(convention_in(described.provenance)),
         "intended_use": RESEARCH_NOTE,
         "authors": "The study's sites",
         "copyright": "As the study's sites and the terms of their data decide",

@@ -7,7 +7,7 @@ from fedlv.errors import UserError, suggest
 from fedlv.launch.bundle import job_overrides, job_settings
 from fedlv.settings import Settings
 
-OURS, POOLED = "personalized", "centralised"
+OURS, BOTH, POOLED = "personalized", "fedavg-both", "centralised"
 METHODS = {
     "alone": "Each site alone",
     POOLED: "Centralised (simulation only)",
@@ -15,7 +15,8 @@ METHODS = {
     "fedavg": "FedAvg",
     "fedavg-matching": "FedAvg + matching",
     "fedavg-fine-tuning": "FedAvg + fine-tuning",
-    OURS: "FedAvg + both (ours)",
+    BOTH: "FedAvg + both (the paper's method)",
+    OURS: "Ours (the base job)",
     "cyclic": "Cyclic weight transfer",
     "fedprox": "FedProx",
     "fedbn": "FedBN",
@@ -55,6 +56,14 @@ def seeds_by_method(methods: str, seeds: int) -> dict[str, int]:
             raise UserError(f"In '{entry}', the number of seeds must be from 1 to 100.")
         counts |= dict.fromkeys(METHODS if name == "all" else [name], int(count or seeds))
     return {name: counts[name] for name in METHODS if name in counts}
+
+
+def note_on_ours(base: str, settings: Settings) -> str:
+    """What stands behind the row of OURS, which has the `settings` of the job `base`."""
+    return (
+        f"Ours is the job '{base}', whose method is '{settings.method}'. Beside 'FedAvg + both', which has "
+        "the same matching and fine-tuning, it shows what that method adds."
+    )
 
 
 def plan_runs(seeds: dict[str, int], base: str, overrides: dict[str, Any]) -> list[PlannedRun]:

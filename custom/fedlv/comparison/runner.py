@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from fedlv.comparison.plan import METHODS, OURS, PlannedRun
-from fedlv.comparison.statistics import RunScores
+from fedlv.comparison.rows import RunScores
 from fedlv.data.site import Site
 from fedlv.files import read_json
 from fedlv.hospital.state import SiteState

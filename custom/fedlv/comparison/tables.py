@@ -5,16 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from fedlv.anatomy import CAVITY, Structure
-from fedlv.comparison.plan import METHODS, OURS, POOLED
-from fedlv.comparison.rows import ALL, WORST, Rows, comparison_rows
-from fedlv.comparison.statistics import Metric, RunScores, metrics_of
+from fedlv.comparison.plan import BOTH, METHODS, OURS, POOLED
+from fedlv.comparison.rows import ALL, WORST, Metric, Rows, RunScores, comparison_rows, metrics_of
 from fedlv.files import write_bytes, write_csv
 from fedlv.measures.intervals import Estimate
 from fedlv.measures.scan_scores import columns_of, learnt_structures
 from fedlv.report.html import write_page
-from fedlv.report.score_cells import MISSED, NOT_LABELLED, Cell
-from fedlv.report.table import Table
-from fedlv.report.wording import PHANTOM_NOTE, figure, heading, with_interval
+from fedlv.report.score_tables import MISSED, NOT_LABELLED, Cell
+from fedlv.report.wording import PHANTOM_NOTE, TextTable, figure, heading, with_interval
 
 _SAME_CASES = (
     "HD95 and errors are over the scans or subjects that no method missed in any seed. "
@@ -22,8 +20,13 @@ _SAME_CASES = (
 )
 
 
-def write_tables(scores: Mapping[str, list[RunScores]], out: Path, *, passes: int, phantom: bool) -> Table:
-    """Write comparison.csv, .md and .html from each method's runs, and return the headline table."""
+def write_tables(
+    scores: Mapping[str, list[RunScores]], out: Path, *, passes: int, phantom: bool, notes: Sequence[str] = ()
+) -> TextTable:
+    """Write comparison.csv, .md and .html from each method's runs, and return the headline table.
+
+    `notes` go under that table.
+    """
     methods, sites = list(scores), list(next(iter(scores.values()))[0])
     structures = learnt_structures(
         scan for runs in scores.values() for run in runs for scans in run.values() for scan in scans
@@ -31,10 +34,12 @@ def write_tables(scores: Mapping[str, list[RunScores]], out: Path, *, passes: in
     rows = comparison_rows(scores, sites, [metric for each in structures for metric in metrics_of(each)])
     flat = [{"passes": passes, "phantom": phantom} | row for row in rows.values()]
     write_csv(out / "comparison.csv", columns_of(flat), flat)
-    tables = [_headline(rows, methods, structures, passes)]
+    tables = [_headline(rows, methods, structures, passes, notes)]
     tables += [_errors(rows, methods, each) for each in structures]
     if METHODS[OURS] in methods and len(methods) > 1:
-        tables += [*(_against_ours(rows, methods, each) for each in structures), _beside_the_paper(rows)]
+        tables += [_against_ours(rows, methods, each) for each in structures]
+    if {METHODS[BOTH], METHODS[OURS]} & {*methods} and len(methods) > 1:
+        tables.append(_beside_the_paper(rows))
     tables += [table for each in structures for table in _by_site(rows, methods, sites, each)]
     parts = [*([PHANTOM_NOTE] if phantom else []), *(table.markdown() for table in tables)]
     write_bytes(out / "comparison.md", ("\n\n".join(parts) + "\n").encode())
@@ -52,7 +57,9 @@ def _shown(row: Mapping[str, Any], metric: Metric) -> str:
     return str(Cell(mean, "" if metric.is_dice else f"{count} of {total}"))
 
 
-def _headline(rows: Rows, methods: list[str], structures: Sequence[Structure], passes: int) -> Table:
+def _headline(
+    rows: Rows, methods: list[str], structures: Sequence[Structure], passes: int, notes: Sequence[str]
+) -> TextTable:
     header = ["Method", "Seeds", *(f"{heading(each.title)} Dice" for each in structures)]
     header += ["Worst site's cavity Dice", "% of centralised", "Missed scans"]
     body = [
@@ -67,20 +74,20 @@ def _headline(rows: Rows, methods: list[str], structures: Sequence[Structure], p
         for method in methods
     ]
     note = "Label-free means over the test scans and the seeds. Missed scans are summed over the seeds."
-    return Table(f"All sites, {passes} passes", note, header, body)
+    return TextTable(f"All sites, {passes} passes", " ".join([note, *notes]), header, body)
 
 
-def _errors(rows: Rows, methods: list[str], structure: Structure) -> Table:
+def _errors(rows: Rows, methods: list[str], structure: Structure) -> TextTable:
     _, hd95, *errors = metrics_of(structure)
     body = [
         [method, *(_shown(row, metric) for metric in (hd95, *errors)), str(row[f"{hd95.key}_missed"])]
         for method, row in ((method, rows[method, ALL]) for method in methods)
     ]
     header = ["Method", *(heading(metric.title) for metric in (hd95, *errors)), "Scans missed in any seed"]
-    return Table(f"{heading(structure.title)}: distance and errors", _SAME_CASES, header, body)
+    return TextTable(f"{heading(structure.title)}: distance and errors", _SAME_CASES, header, body)
 
 
-def _against_ours(rows: Rows, methods: list[str], structure: Structure) -> Table:
+def _against_ours(rows: Rows, methods: list[str], structure: Structure) -> TextTable:
     def interval(row: Mapping[str, Any], metric: Metric) -> str:
         *numbers, count = (
             row[f"ours_minus_{metric.key}_{part}"] for part in ("mean", "low", "high", "count")
@@ -91,7 +98,7 @@ def _against_ours(rows: Rows, methods: list[str], structure: Structure) -> Table
         return shown if metric.is_dice or not count else f"{shown}, {count} of {row[f'{metric.key}_of']}"
 
     metrics = metrics_of(structure)
-    return Table(
+    return TextTable(
         f"{heading(structure.title)}: ours minus each method",
         "Paired differences over what both methods measured, Dice in points, with 95 % intervals from a "
         "bootstrap over subjects. The intervals leave out the variation between seeds.",
@@ -104,30 +111,37 @@ def _against_ours(rows: Rows, methods: list[str], structure: Structure) -> Table
     )
 
 
-def _beside_the_paper(rows: Rows) -> Table:
-    ours = rows[METHODS[OURS], ALL]["lv_dice"]
-    fedavg, incremental, pooled = (
-        rows.get((METHODS[method], ALL), {}).get("lv_dice") for method in ("fedavg", "incremental", POOLED)
+def _beside_the_paper(rows: Rows) -> TextTable:
+    fedavg, incremental, pooled, *compared = (
+        rows.get((METHODS[method], ALL), {}).get("lv_dice")
+        for method in ("fedavg", "incremental", POOLED, BOTH, OURS)
     )
-    claims = (
-        ("Above FedAvg, Dice points", 1.12, None if fedavg is None else 100 * (ours - fedavg)),
-        ("Above incremental, Dice points", 4.79, None if incremental is None else 100 * (ours - incremental)),
-        ("Share of centralised, %", 99.63, 100 * ours / pooled if pooled else None),
-    )
-    return Table(
+
+    def above(baseline: float | None) -> list[float | None]:
+        return [None if dice is None or baseline is None else 100 * (dice - baseline) for dice in compared]
+
+    claims = {
+        "Above FedAvg, Dice points": [1.12, *above(fedavg)],
+        "Above incremental, Dice points": [4.79, *above(incremental)],
+        "Share of centralised, %": [
+            99.63,
+            *(100 * dice / pooled if dice and pooled else None for dice in compared),
+        ],
+    }
+    return TextTable(
         "Beside the paper",
-        "The data differ, so this is no replication: the paper had 380 subjects from M&Ms and ACDC, "
-        "and cropped around the label.",
-        ["Cavity Dice of ours", "Paper", "Here"],
-        [[claim, figure(paper, digits=2), figure(here, digits=2)] for claim, paper, here in claims],
+        "The paper's method is FedAvg with matching and fine-tuning. The data differ, so this is no "
+        "replication: the paper had 380 subjects from M&Ms and ACDC, and cropped around the label.",
+        ["Cavity Dice", "In the paper", "Its method here", "Ours here"],
+        [[claim, *(figure(each, digits=2) for each in values)] for claim, values in claims.items()],
     )
 
 
-def _by_site(rows: Rows, methods: list[str], sites: list[str], structure: Structure) -> Iterator[Table]:
+def _by_site(rows: Rows, methods: list[str], sites: list[str], structure: Structure) -> Iterator[TextTable]:
     for metric in metrics_of(structure):
         body = [
             [method, *(_shown(rows[method, scope], metric) for scope in (*sites, WORST))]
             for method in methods
         ]
         title = f"{heading(structure.title)} {metric.title}, by site"
-        yield Table(title, "" if metric.is_dice else _SAME_CASES, ["Method", *sites, "Worst"], body)
+        yield TextTable(title, "" if metric.is_dice else _SAME_CASES, ["Method", *sites, "Worst"], body)

@@ -8,23 +8,23 @@ from typing import Any
 
 from pydicom.tag import Tag
 
+from fedlv.data.cohort_summary import CohortSummary, Equipment, Size
 from fedlv.data.folder import walk_files
 from fedlv.data.images.dicom_files import is_dicom, read_header
 from fedlv.data.site import Site
-from fedlv.measures.cohort import Cohort, Scanner, Size
-from fedlv.measures.spread import guarded_spread
+from fedlv.measures.means import guarded_spread
 
 _KEYWORDS = {"vendor": "Manufacturer", "tesla": "MagneticFieldStrength"}
 
 
-def describe_cohort(site: Site, min_subjects: int) -> Cohort:
+def describe_cohort(site: Site, min_subjects: int) -> CohortSummary:
     """From every labelled scan. site.yaml's `scanner` stands in for headers that do not say."""
     pixels, slices = defaultdict(list), defaultdict(list)
     for scan in site.reader().each(site.scans):
         between, *pixel = scan.spacing
         pixels[scan.scan.subject].append(sum(pixel) / 2)
         slices[scan.scan.subject].append(between)
-    declared = site.config.scanner or Scanner(vendor=site.config.vendor)
+    declared = site.config.scanner or Equipment(vendor=site.config.vendor)
     scanners = [_scanner_of(image) for image in {row.subject: row.image for row in site.rows}.values()]
 
     def shared(values: Iterable[Any]) -> tuple[Any, ...]:
@@ -36,7 +36,7 @@ def describe_cohort(site: Site, min_subjects: int) -> Cohort:
         spread = guarded_spread(list(subjects), min_subjects)
         return Size(mean=round(spread.mean, 1), sd=round(spread.sd, 1)) if spread else None
 
-    return Cohort(
+    return CohortSummary(
         subjects=len(site.subjects),
         scans=len(site.scans),
         vendors=shared(each.vendor or declared.vendor for each in scanners),
@@ -46,10 +46,10 @@ def describe_cohort(site: Site, min_subjects: int) -> Cohort:
     )
 
 
-def _scanner_of(image: Path) -> Scanner:
+def _scanner_of(image: Path) -> Equipment:
     """From the first MR image of a DICOM export."""
     for path in filter(is_dicom, walk_files(image) if image.is_dir() else [image]):
         with suppress(Exception):  # the reader has already said what is wrong with a damaged file
             if header := read_header(path, [Tag(each) for each in (*_KEYWORDS.values(), "Modality")]):
-                return Scanner(**{name: header.get(keyword) or None for name, keyword in _KEYWORDS.items()})
-    return Scanner()
+                return Equipment(**{name: header.get(keyword) or None for name, keyword in _KEYWORDS.items()})
+    return Equipment()

@@ -1,15 +1,17 @@
 """The clinical indices of each structure, as a model and the labels give them for each subject."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from fedlv.anatomy import CAVITY, MYOCARDIUM, Structure
-from fedlv.measures.scan_scores import ScanScore
+from fedlv.measures.scan_scores import Case, ScanScore
 from fedlv.measures.volumes import MYOCARDIUM_G_PER_ML, ejection_fraction
 
 _KINDS = {"chamber": ("EDV", "ESV", "EF"), "wall": ("mass",), "none": ()}
 _PHASES = {"EDV": ("ED",), "ESV": ("ES",), "EF": ("ED", "ES"), "mass": ("ED",)}
+_PHASE_AND_VISIT = re.compile(r"((?:\w+_)?E[DS]|frame\d+) (.+)")
 _UNITS = {"EDV": "ml", "ESV": "ml", "EF": "points", "mass": "g"}
 
 
@@ -52,16 +54,18 @@ class Index:
     def _bare(self) -> bool:
         return self.structure in (CAVITY, MYOCARDIUM)
 
-    def readings(self, scores: Iterable[ScanScore]) -> dict[str, Reading]:
-        """From one model's scores, for each subject whose labels give this index."""
-        found = {}
-        for subject, beat in _heartbeats(scores).items():
-            parts = [beat[phase][self.structure.name] for phase in _PHASES[self.kind] if phase in beat]
+    def readings(self, scores: Iterable[ScanScore]) -> dict[Case, Reading]:
+        """From one model's scores, by subject and visit, wherever the labels give this index."""
+        found, name = {}, self.structure.name
+        for visit, beat in _heartbeats(scores).items():
+            # A ventricle that was contoured on frames of its own has phases such as RV_ED.
+            scans = (beat.get(f"{name.upper()}_{phase}") or beat.get(phase) for phase in _PHASES[self.kind])
+            parts = [scan[name] for scan in scans if scan]
             references = [part.reference_ml for part in parts if part.reference_ml]
             volumes = [part.ml for part in parts if part.ml]
             if len(references) == len(_PHASES[self.kind]):
                 model = self._from_volumes(*volumes) if len(volumes) == len(parts) else None
-                found[subject] = Reading(model, self._from_volumes(*references))
+                found[visit] = Reading(model, self._from_volumes(*references))
         return found
 
     def _from_volumes(self, *ml: float) -> float:
@@ -75,11 +79,13 @@ def indices_of(*structures: Structure) -> list[Index]:
     return [Index(structure, kind) for structure in structures for kind in _KINDS[structure.clean_up]]
 
 
-def _heartbeats(scores: Iterable[ScanScore]) -> dict[str, dict[str, ScanScore]]:
-    """Each subject's ED and ES: by name, or else the frames with the largest and smallest cavity label."""
-    beats: dict[str, dict[str, ScanScore]] = defaultdict(dict)
+def _heartbeats(scores: Iterable[ScanScore]) -> dict[Case, dict[str, ScanScore]]:
+    """Each visit's ED and ES: by name, or else the frames with the largest and smallest cavity label."""
+    beats: dict[Case, dict[str, ScanScore]] = defaultdict(dict)
     for score in scores:
-        beats[score.subject][score.phase] = score
+        named = _PHASE_AND_VISIT.fullmatch(score.phase)
+        phase, visit = named.groups() if named else (score.phase, "")
+        beats[score.subject, visit][phase] = score
     for phases in beats.values():
         volumes = {phase: ml for phase, score in phases.items() if (ml := score[CAVITY.name].reference_ml)}
         if len(volumes) > 1 and not {"ED", "ES"} <= phases.keys():

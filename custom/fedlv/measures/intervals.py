@@ -72,20 +72,30 @@ def agreement(differences: Sequence[float]) -> Agreement:
     return agreement_of(len(differences), float(np.mean(differences)), float(np.std(differences, ddof=1)))
 
 
-def agreement_of(count: int, bias: float, sd: float) -> Agreement:
-    """The same from the differences' number, mean and standard deviation."""
+def agreement_of(count: int, bias: float, sd: float, rounding: float = 0) -> Agreement:
+    """The same from the differences' number, mean and standard deviation.
 
-    def at(sds: float) -> Estimate:
-        value, reach = bias + sds * sd, _t(count) * sd * math.sqrt(1 / count + sds**2 / (2 * (count - 1)))
-        return Estimate(value, value - reach, value + reach)
+    The exact mean may lie `rounding` to either side, with the same sum of squares. Each interval then holds
+    the one that the exact mean would give.
+    """
+    nearest, furthest = max(0, abs(bias) - rounding), abs(bias) + rounding
+    sds = [
+        math.sqrt(max(0, sd**2 + (bias**2 - each**2) * count / (count - 1))) for each in (nearest, furthest)
+    ]
+
+    def at(distance: float) -> Estimate:
+        reach = _t(count) * math.sqrt(1 / count + distance**2 / (2 * (count - 1)))
+        low = bias - rounding + min(each * (distance - reach) for each in sds)
+        high = bias + rounding + max(each * (distance + reach) for each in sds)
+        return Estimate(bias + distance * sd, low, high)
 
     return Agreement(at(0), at(-_LIMIT_SDS), at(_LIMIT_SDS))
 
 
-def mean_interval(mean: float, sd: float, count: int, *, most: float) -> Estimate:
-    """By Student's t, for a score that lies between 0 and `most`."""
+def mean_interval(mean: float, sd: float, count: int, within: tuple[float, float]) -> Estimate:
+    """By Student's t, for a value that lies `within` these bounds."""
     reach = _t(count) * sd / math.sqrt(count)
-    return Estimate(mean, max(0, mean - reach), min(most, mean + reach))
+    return Estimate(mean, max(within[0], mean - reach), min(within[1], mean + reach))
 
 
 def _t(count: int) -> float:

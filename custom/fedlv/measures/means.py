@@ -1,5 +1,6 @@
-"""Mean Dice by structure, withheld where too few subjects stand behind it."""
+"""Means and spreads over subjects, withheld where they would give a patient's value away."""
 
+import math
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Annotated
@@ -13,6 +14,8 @@ from fedlv.schema import Record
 MAX_COUNT = 10**7
 Count = Annotated[int, Field(ge=0, le=MAX_COUNT)]
 Dice = Annotated[float, Field(ge=0, le=1)]
+# With a signed mean and a sum of squares, a site states two more equations about the same subjects.
+_FURTHER_SUBJECTS = 2
 
 
 class MeanDice(Record):
@@ -22,7 +25,7 @@ class MeanDice(Record):
     scans: Count = 0
 
 
-class DiceScores(RootModel[dict[StructureName, MeanDice]]):
+class DiceByStructure(RootModel[dict[StructureName, MeanDice]]):
     """The mean Dice of each structure, by its name."""
 
     model_config = ConfigDict(frozen=True)
@@ -35,6 +38,9 @@ class DiceScores(RootModel[dict[StructureName, MeanDice]]):
         """What models are chosen by: the mean Dice of the structures that have one."""
         known = [part.dice for part in self.root.values() if part.dice is not None]
         return fmean(known) if known else None
+
+
+DiceScores = DiceByStructure
 
 
 def guarded_mean(values: Iterable[tuple[str, float | None]], min_subjects: int) -> float | None:
@@ -63,7 +69,82 @@ def pool_mean(parts: Sequence[MeanDice]) -> MeanDice:
     )
 
 
-def pool_dice(sites: Sequence[DiceScores]) -> DiceScores:
+def pool_dice(sites: Sequence[DiceByStructure]) -> DiceByStructure:
     """`pool_mean` for each structure."""
     names = dict.fromkeys(name for site in sites for name in site.root)
-    return DiceScores({name: pool_mean([site[name] for site in sites]) for name in names})
+    return DiceByStructure({name: pool_mean([site[name] for site in sites]) for name in names})
+
+
+class Spread(Record):
+    """The `mean` of all the values of `subjects`, and the `sd` of each subject's own mean around it."""
+
+    subjects: Annotated[Count, Field(ge=2)]
+    mean: float = Field(ge=-1e9, le=1e9)
+    sd: float = Field(ge=0, le=1e10)
+
+
+def spread_floor(min_subjects: int) -> int:
+    """The subjects that a spread needs. A floor of 1 is for scores that stay at the site."""
+    return min_subjects + _FURTHER_SUBJECTS if min_subjects > 1 else 2
+
+
+def guarded_spread(subjects: Sequence[Sequence[float]], min_subjects: int) -> Spread | None:
+    """Of each subject's values. None if they are too few."""
+    if len(subjects) < spread_floor(min_subjects):
+        return None
+    mean = fmean(value for values in subjects for value in values)
+    squares = sum((fmean(values) - mean) ** 2 for values in subjects)
+    return Spread(subjects=len(subjects), mean=mean, sd=math.sqrt(squares / (len(subjects) - 1)))
+
+
+def paired_spread(subjects: Sequence[Sequence[float]], min_subjects: int) -> Spread | None:
+    """Of the differences between two models. Subjects on whom they agree exactly hide no one."""
+    spread = guarded_spread(subjects, min_subjects)
+    if not spread or not spread.sd or min_subjects == 1:
+        return spread
+    if sum(map(any, subjects)) < spread_floor(min_subjects):
+        return None
+    # Rounded up to two digits, so that two studies' sums of squares cannot be subtracted exactly.
+    step = 10 ** (math.floor(math.log10(spread.sd)) - 1)
+    return spread.model_copy(update={"sd": math.ceil(spread.sd / step) * step})
+
+
+class Bias(Spread):
+    """Of signed errors. The exact bias lies within `rounding` of `mean`, and `sd` is taken around `mean`."""
+
+    rounding: float = Field(0, ge=0, le=1e9)
+
+
+def rounded_bias(bias: float, sizes: Spread, *, exact: bool = False) -> Bias:
+    """The bias, no more exactly than may be sent beside the spread of the errors' absolute `sizes`.
+
+    The exact bias and the mean absolute error give the sum of the errors on the rarer side of zero, which is
+    often one patient's. That sum is therefore told only to within two SDs of the absolute errors, which says
+    no more of one patient than their spread does. What is sent is the middle of the range that this leaves.
+    """
+    count, rounding = sizes.subjects, 0.0
+    if not exact and (step := 4 * sizes.sd / count):
+        nearest = sizes.mean - step * round((sizes.mean - abs(bias)) / step)
+        low, high = max(0, nearest - step / 2), min(sizes.mean, nearest + step / 2)
+        bias, rounding = math.copysign((low + high) / 2, bias), max(0, high - low) / 2
+    # From the rounded bias, since the exact standard deviation would give the exact bias back.
+    variance = sizes.sd**2 + (sizes.mean**2 - bias**2) * count / (count - 1)
+    return Bias(subjects=count, mean=bias, sd=math.sqrt(max(0, variance)), rounding=rounding)
+
+
+def pool_spreads(sites: Iterable[Spread | None]) -> Spread | None:
+    """Over the subjects of every site that sent one. It is exact if each subject has as many values."""
+    sent = [site for site in sites if site]
+    if not sent:
+        return None
+    count = sum(site.subjects for site in sent)
+    mean = sum(site.subjects * site.mean for site in sent) / count
+    squares = sum((site.subjects - 1) * site.sd**2 + site.subjects * (site.mean - mean) ** 2 for site in sent)
+    return Spread(subjects=count, mean=mean, sd=math.sqrt(squares / (count - 1)))
+
+
+def pool_biases(sites: Sequence[Bias | None]) -> Bias | None:
+    """The sites' roundings may all lean one way, so they add up."""
+    pooled = pool_spreads(sites)
+    rounding = weighted_mean((site.rounding, site.subjects) for site in sites if site)
+    return Bias(**pooled.model_dump(), rounding=rounding or 0) if pooled else None

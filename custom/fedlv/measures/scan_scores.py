@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from fedlv.anatomy import CAVITY, STRUCTURES, Structure, structures_named
 
-# What a value belongs to: a subject (after its site, where there are several) and, last, a phase or "".
+# What a value belongs to: a subject (after its site, where there are several) and, last, a phase or visit.
 Case = tuple[str, ...]
 
 
@@ -38,8 +38,9 @@ class ScanScore:
 
     @property
     def lv_dice(self) -> float:
-        """What scans are ranked by. Every model and every label has a cavity."""
-        return self[CAVITY.name].dice or 0.0
+        """What scans are ranked by: the cavity's Dice or, where only others are labelled, the first one's."""
+        parts = (self[CAVITY.name], *self.structures.values())
+        return next((part.dice for part in parts if part.dice is not None), 0.0)
 
     def row(self) -> dict[str, Any]:
         """As scores.csv and scores.json hold it."""

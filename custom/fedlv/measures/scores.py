@@ -1,20 +1,28 @@
 """From a site's scores of single scans to the means that it may send."""
 
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 
 from fedlv.anatomy import CAVITY, MYOCARDIUM, structures_named
 from fedlv.measures.indices import Index, indices_of
 from fedlv.measures.intervals import by_subject
-from fedlv.measures.means import DiceScores, guarded_mean, mean_dice
-from fedlv.measures.model_scores import MeanError, ModelScores, StructureScores
+from fedlv.measures.means import (
+    DiceByStructure,
+    guarded_mean,
+    guarded_spread,
+    mean_dice,
+    paired_spread,
+    rounded_bias,
+    spread_floor,
+)
+from fedlv.measures.model_means import MeanError, ModelMeans, StructureMeans
 from fedlv.measures.scan_scores import Case, ScanScore, learnt_structures
-from fedlv.measures.spread import guarded_spread, signed_spread, spread_floor
 
-Scores = Sequence[ScanScore]
+ModelScores = ModelMeans
 Values = Mapping[Case, float | None]  # None is a miss
 
 
-def summarise_models(scores: Scores, min_subjects: int) -> dict[str, ModelScores]:
+def summarise_models(scores: Sequence[ScanScore], min_subjects: int) -> dict[str, ModelMeans]:
     """Each model's means, by its name. `personalized` is always there.
 
     A miss has no HD95 and no volume, so a model that misses a hard case would look better. Those means
@@ -23,21 +31,31 @@ def summarise_models(scores: Scores, min_subjects: int) -> dict[str, ModelScores
     """
     names = dict.fromkeys(["personalized", *(score.model for score in scores)])
     models = {name: [score for score in scores if score.model == name] for name in names}
-    return {name: summarise(own, min_subjects, list(models.values())) for name, own in models.items()}
+    return {
+        name: summarise(own, min_subjects, [each for each in models.values() if each is not own])
+        for name, own in models.items()
+    }
 
 
-def summarise(scores: Scores, min_subjects: int, compared: Sequence[Scores] = ()) -> ModelScores:
-    """One model's means, over what it and the `compared` models all measured."""
+def summarise(
+    scores: Sequence[ScanScore], min_subjects: int, compared: Sequence[Sequence[ScanScore]] = ()
+) -> ModelMeans:
+    """One model's means, over what it and the `compared` models all measured.
+
+    A site's own model is also paired with the global one, if that is among them.
+    """
     # results.json always has the left ventricle's entries, so that a program can rely on them.
     structures = structures_named({each.name for each in (CAVITY, MYOCARDIUM, *learnt_structures(scores))})
     # Scores stored by fedlv 0.1.0 have no volume but the cavity's.
     measured = [
-        each for each in structures if each == CAVITY or any(s[each.name].ml is not None for s in scores)
+        each
+        for each in structures
+        if each == CAVITY or any(s[each.name].ml is not None or s[each.name].reference_ml for s in scores)
     ]
-    return ModelScores(
+    return ModelMeans(
         structures={each.name: _structure(each.name, scores, compared, min_subjects) for each in structures},
         errors={each.key: _error(each, scores, compared, min_subjects) for each in indices_of(*measured)},
-        oracle_crop=DiceScores(
+        oracle_crop=DiceByStructure(
             {
                 each.name: mean_dice(((s.subject, s[each.name].oracle_dice) for s in scores), min_subjects)
                 for each in structures
@@ -46,14 +64,14 @@ def summarise(scores: Scores, min_subjects: int, compared: Sequence[Scores] = ()
     )
 
 
-def overlaps(structure: str, scores: Scores) -> Values:
+def overlaps(structure: str, scores: Sequence[ScanScore]) -> Values:
     """The Dice of each scan in which `structure` is scored."""
     return {
         (score.subject, score.phase): dice for score in scores if (dice := score[structure].dice) is not None
     }
 
 
-def distances(structure: str, scores: Scores) -> Values:
+def distances(structure: str, scores: Sequence[ScanScore]) -> Values:
     """The HD95 of each scan in which `structure` is scored."""
     return {
         (score.subject, score.phase): score[structure].hd95_mm
@@ -62,9 +80,9 @@ def distances(structure: str, scores: Scores) -> Values:
     }
 
 
-def errors(index: Index, scores: Scores) -> Values:
-    """Each subject's absolute error."""
-    return {(subject, ""): reading.error for subject, reading in index.readings(scores).items()}
+def errors(index: Index, scores: Sequence[ScanScore]) -> Values:
+    """The absolute error at each subject's visit."""
+    return {visit: reading.error for visit, reading in index.readings(scores).items()}
 
 
 def measured_by_all(own: Values, *others: Values) -> dict[Case, float]:
@@ -73,18 +91,30 @@ def measured_by_all(own: Values, *others: Values) -> dict[Case, float]:
     return {key: value for key, value in own.items() if value is not None and key not in missed}
 
 
+def differences(first: Values, second: Values) -> list[list[float]]:
+    """For each subject, `first` minus `second` in the cases that both measured."""
+    one, other = measured_by_all(first), measured_by_all(second)
+    return by_subject({case: one[case] - other[case] for case in one.keys() & other.keys()})
+
+
+def _global_among(compared: Sequence[Sequence[ScanScore]]) -> list[ScanScore]:
+    return [score for scores in compared for score in scores if score.model == "global"]
+
+
 def _guarded(values: Mapping[Case, float], min_subjects: int) -> tuple[float | None, int]:
     mean = guarded_mean(((case[0], value) for case, value in values.items()), min_subjects)
     return mean, 0 if mean is None else len(values)
 
 
-def _misses(values: Values, structure: str, scores: Scores, min_subjects: int) -> int | None:
+def _misses(values: Values, structure: str, scores: Sequence[ScanScore], min_subjects: int) -> int | None:
     """A miss scores 0, so their number gives the mean Dice of the rest. None if the rest are too few."""
     found = {score.subject for score in scores if score[structure].dice}
     return None if 0 < len(found) < min_subjects else list(values.values()).count(None)
 
 
-def _structure(name: str, scores: Scores, compared: Sequence[Scores], min_subjects: int) -> StructureScores:
+def _structure(
+    name: str, scores: Sequence[ScanScore], compared: Sequence[Sequence[ScanScore]], min_subjects: int
+) -> StructureMeans:
     overlap = mean_dice(((score.subject, score[name].dice) for score in scores), min_subjects)
     own = distances(name, scores)
     common = measured_by_all(own, *(distances(name, other) for other in compared))
@@ -92,7 +122,11 @@ def _structure(name: str, scores: Scores, compared: Sequence[Scores], min_subjec
     subjects = by_subject(measured_by_all(overlaps(name, scores)))
     # A missed subject's Dice is known to be 0, so it hides no one in a spread.
     hidden = sum(map(any, subjects)) >= spread_floor(min_subjects)
-    return StructureScores(
+    # Beside a miss, the difference is the other model's Dice for that patient.
+    shared = _global_among(compared)
+    paired = len(common) == len(own) or min_subjects == 1
+    gains = differences(overlaps(name, scores), overlaps(name, shared)) if paired else []
+    return StructureMeans(
         **overlap.model_dump(),
         hd95_mm=hd95_mm,
         hd95_scans=hd95_scans,
@@ -100,29 +134,34 @@ def _structure(name: str, scores: Scores, compared: Sequence[Scores], min_subjec
         hd95_subjects=len(by_subject(common)) if hd95_scans else 0,
         dice_spread=guarded_spread(subjects, min_subjects) if hidden else None,
         hd95_spread=guarded_spread(by_subject(common), min_subjects),
+        dice_minus_global=paired_spread(gains, min_subjects),
         failures=None if overlap.dice is None else _misses(own, name, scores, min_subjects),
         withheld=bool(own) and hd95_mm is None and min_subjects > 1,
-        learnt=all(name in score.structures for score in scores),
+        learnt=name == CAVITY.name or any(name in score.structures for score in scores),
     )
 
 
-def _error(index: Index, scores: Scores, compared: Sequence[Scores], min_subjects: int) -> MeanError:
+def _error(
+    index: Index, scores: Sequence[ScanScore], compared: Sequence[Sequence[ScanScore]], min_subjects: int
+) -> MeanError:
     own = errors(index, scores)
     common = measured_by_all(own, *(errors(index, each) for each in compared))
     error, averaged = _guarded(common, min_subjects)
-    signed = [
-        reading.model - reading.reference
-        for subject, reading in index.readings(scores).items()
-        if reading.model is not None and (subject, "") in common
-    ]
+    readings, subjects = index.readings(scores), by_subject(common)
+    spread, bias = guarded_spread(subjects, min_subjects), None
+    if spread and (sizes := guarded_spread([[size] for size in common.values()], min_subjects)):
+        exact = fmean(
+            each.model - each.reference for visit in common if (each := readings[visit]).model is not None
+        )
+        bias = rounded_bias(exact, sizes, exact=min_subjects == 1)
+    enough = len({subject for subject, _ in own}) >= min_subjects
     return MeanError(
         error=error,
-        spread=guarded_spread(by_subject(common), min_subjects),
-        signed=signed_spread(signed, min_subjects),
+        spread=spread,
+        signed=bias,
+        minus_global=paired_spread(differences(own, errors(index, _global_among(compared))), min_subjects),
         averaged=averaged,
         subjects=len(own),
-        failures=_misses(own, index.structure.name, scores, min_subjects)
-        if len(own) >= min_subjects
-        else None,
+        failures=_misses(own, index.structure.name, scores, min_subjects) if enough else None,
         withheld=bool(own) and error is None and min_subjects > 1,
     )

@@ -59,11 +59,6 @@ def wall_columns(mask: np.ndarray, affine: np.ndarray) -> dict[str, float]:
     return {column: round(float(mm), 1) for column, mm in found if np.isfinite(mm)}
 
 
-def wall_thickness(mask: np.ndarray, affine: np.ndarray) -> tuple[float | None, ...]:
-    """What `wall_columns` gives for each of `SEGMENTS`, or None."""
-    return tuple(map(wall_columns(mask, affine).get, SEGMENT_COLUMNS))
-
-
 def _segments(rings: list[_Ring], levels: np.ndarray, axes: np.ndarray) -> list[float]:
     """`axes` are the directions of the apex, the rows and the columns."""
     # A stack along a patient axis has no true orientation, so that anterior cannot be told from inferior.

@@ -9,8 +9,7 @@ from fedlv.measures.indices import Index, indices_of
 from fedlv.measures.intervals import Estimate, agreement, bootstrap_mean, by_subject
 from fedlv.measures.scan_scores import ScanScore, learnt_structures
 from fedlv.measures.scores import distances, errors, measured_by_all, overlaps
-from fedlv.report.table import Table
-from fedlv.report.wording import figure, heading, with_interval
+from fedlv.report.wording import TextTable, figure, heading, with_interval
 
 _MEAN, _BIAS, _LOWER, _UPPER, _ERROR = "mean", "bias", "lower_limit", "upper_limit", "mean_absolute_error"
 
@@ -84,27 +83,28 @@ def _agreement(index: Index, scores: Sequence[ScanScore]) -> Finding:
     return Finding(f"{index.key}_{index.unit}", title, len(differences), len(readings), statistics)
 
 
-def agreement_tables(scores: Sequence[ScanScore], *, intervals: bool = True) -> list[Table]:
+def agreement_tables(scores: Sequence[ScanScore], *, intervals: bool = True) -> list[TextTable]:
     """`findings` as two tables. A terminal is too narrow for the `intervals`."""
     outlines, indices = findings(scores)
     return [
-        Table(
+        TextTable(
             "Outlines",
             "A missed scan scores Dice 0 and has no HD95.",
             ["", "Scans", "Mean"],
             [each.cells(intervals=intervals) for each in outlines],
         ),
-        Table(
+        TextTable(
             "Agreement: model minus label",
-            "95 % of differences lie between the limits. A measure needs labels on every slice, "
-            "at ED, ES or both. A subject that the model missed is left out, as the count shows.",
+            "The bias is the mean difference, and 95 % of differences lie between the limits. A measure "
+            "needs labels on every slice, at ED, ES or both. A subject that the model missed is left out, "
+            "as the count shows." + " In brackets: 95 % confidence intervals." * intervals,
             ["", "Subjects", "Bias", "Lower limit", "Upper limit", "Mean absolute error"],
             [each.cells(intervals=intervals) for each in indices],
         ),
     ]
 
 
-def scans_table(title: str, scores: Sequence[ScanScore], roles: Mapping[str, str] | None = None) -> Table:
+def scans_table(title: str, scores: Sequence[ScanScore], roles: Mapping[str, str] | None = None) -> TextTable:
     """A row for each scan, the worst cavity first. `roles` says what each subject was to the model."""
     structures = [each for each in learnt_structures(scores) if overlaps(each.name, scores)]
     header = ["Subject", "Phase", *(["Role"] if roles else [])]
@@ -117,4 +117,4 @@ def scans_table(title: str, scores: Sequence[ScanScore], roles: Mapping[str, str
             volumes = f"{figure(part.ml, digits=1)} / {figure(part.reference_ml, digits=1)}"
             row += [figure(part.dice), figure(part.hd95_mm, digits=1), volumes]
         rows.append(row)
-    return Table(title, "A dash marks a structure that is missed, or not labelled in full.", header, rows)
+    return TextTable(title, "A dash marks a structure that is missed, or not labelled in full.", header, rows)

@@ -15,7 +15,7 @@ _FULL_SCALE_MM = 20
 
 
 def bullseye(thickness: Sequence[float | None]) -> str:
-    """An <svg> element for `wall_thickness`'s values. Every heart gets the same scale; unknown is grey."""
+    """An <svg> element for the values of `SEGMENTS`. Every heart gets the same scale; unknown is grey."""
     places = [
         (level, sector, len(walls))
         for level, walls in enumerate(LEVELS.values())

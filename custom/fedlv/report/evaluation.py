@@ -7,6 +7,7 @@ from fedlv.files import read_json, write_csv, write_json
 from fedlv.measures.exposure import UNSEEN, Exposure, Role
 from fedlv.measures.indices import indices_of
 from fedlv.measures.scan_scores import ScanScore, columns_of, learnt_structures
+from fedlv.papillary import Convention, SiteConvention, papillary_note
 from fedlv.report import figures
 from fedlv.report.agreement_tables import agreement_tables, findings, scans_table
 from fedlv.report.html import PAGE, write_page
@@ -28,6 +29,8 @@ class Evaluation(Record):
     notes: list[str]  # about input that was left out
     roles: dict[str, Role]
     scans: list[dict[str, Any]]
+    papillary_muscles: Convention = "cavity"  # the model's
+    site_papillary_muscles: SiteConvention = "cavity"
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -38,6 +41,11 @@ class Evaluation(Record):
     def exposure(self) -> Exposure:
         """What each subject was to the model."""
         return Exposure(self.roles)
+
+    @property
+    def papillary_note(self) -> str:
+        """How the model and the labels count papillary muscles."""
+        return papillary_note(self.papillary_muscles, self.site_papillary_muscles)
 
     def groups(self) -> dict[str, list[ScanScore]]:
         """All the scores and, if the model saw only some of the subjects, those of the others."""
@@ -76,6 +84,7 @@ class Evaluation(Record):
             "evaluation.html",
             evaluation=self,
             phantom=self.phantom,
+            captions=figures.CAPTIONS,
             groups=[
                 (
                     GROUP_TITLES[group],
@@ -88,16 +97,25 @@ class Evaluation(Record):
         )
 
     def _subjects(self, scores: list[ScanScore]) -> list[dict[str, Any]]:
-        rows: dict[str, dict[str, Any]] = {
-            subject: {"subject": subject, "role": role} for subject, role in self.roles.items()
-        }
-        for index in indices_of(*learnt_structures(scores)):
-            column = f"{index.key}_{'percent' if index.kind == 'EF' else index.unit}"
-            readings = index.readings(scores)
-            for subject, row in rows.items():
-                row[column] = getattr(readings.get(subject), "model", None)
-                row[f"reference_{column}"] = getattr(readings.get(subject), "reference", None)
-        return list(rows.values())
+        """A row for each subject, or for each of its visits."""
+        readings = {index: index.readings(scores) for index in indices_of(*learnt_structures(scores))}
+        visits: dict[str, list[str]] = {subject: [] for subject in self.roles}
+        for subject, visit in sorted({case for each in readings.values() for case in each}):
+            visits[subject].append(visit)
+        rows = []
+        for subject, visit in ((subject, each) for subject, own in visits.items() for each in own or [""]):
+            row: dict[str, Any] = {"subject": subject, "role": self.roles[subject]}
+            for index, each in readings.items():
+                column, reading = (
+                    f"{index.key}_{'percent' if index.kind == 'EF' else index.unit}",
+                    each.get((subject, visit)),
+                )
+                row |= {
+                    column: reading and reading.model,
+                    f"reference_{column}": reading and reading.reference,
+                }
+            rows.append(row | ({"visit": visit} if visit else {}))
+        return rows
 
 
 def _is_shown(column: str) -> bool:

@@ -14,10 +14,23 @@ from matplotlib.ticker import MaxNLocator
 from fedlv.anatomy import structures_named
 from fedlv.measures.indices import Index, Reading
 from fedlv.measures.intervals import Agreement, agreement
+from fedlv.measures.scan_scores import Case
 from fedlv.report.wording import heading
 
 _MAX_LEGEND_ENTRIES = 12
 _MAX_COLUMNS = 4
+CAPTIONS = {
+    "agreement": "Agreement of each site's personalised model with its labels, on its test subjects. A dot "
+    "is the bias, rounded for privacy, and a bar spans the 95 % limits of agreement. A site with no mark "
+    "has too few test subjects, or lacks the labels.",
+    "bland-altman": "Bland-Altman plots, with a dot for each subject that the model measured. The solid "
+    "line is the bias, and the dashed lines are the 95 % limits of agreement: the bias ± 1.96 standard "
+    "deviations.",
+    "histograms": "The mean grey-level histogram of the training crops, in 32 groups from black (0) to white "
+    "(1). A dashed line is the global histogram, the mean over the sites, which share only coarse summaries.",
+    "learning-curves": "Each site's mean Dice on its validation subjects, in crops centred on the label, and "
+    "its mean training loss, by round. Black is the mean over all validation scans.",
+}
 
 
 def _new_figure(titles: Sequence[str], *, share_y: bool = False) -> tuple[Figure, list[Axes]]:
@@ -64,20 +77,27 @@ def _colour(number: int) -> Any:
 
 
 def histograms(
-    before: Mapping[str, Sequence[float]], after: Mapping[str, Sequence[float]], target: Sequence[float]
-) -> bytes:
-    """Each site's mean histogram before and after it was matched to `target`."""
-    figure, panels = _new_figure(["Before matching", "After matching"], share_y=True)
+    before: Mapping[str, Sequence[float]],
+    after: Mapping[str, Sequence[float]],
+    target: Sequence[float] | None,
+) -> bytes | None:
+    """The sites' mean histograms before and after matching, and the global one: those that there are."""
+    if not (before or target):
+        return None
+    figure, panels = _new_figure(
+        ["Before matching", "After matching"] if after else ["Grey levels"], share_y=True
+    )
 
     def draw(panel: Axes, histogram: Sequence[float], **style: Any) -> None:
         # Matching leaves some of the 256 levels empty; groups of 8 show the shape and not that comb.
         panel.plot(np.linspace(0, 1, 32), np.reshape(histogram, (32, -1)).sum(axis=1), **style)
 
-    for panel, sites in zip(panels, (before, after), strict=True):
+    for panel, sites in zip(panels, (before, after), strict=False):
         for number, site in enumerate(before):
             if site in sites:
                 draw(panel, sites[site], label=site, color=_colour(number), linewidth=1.2)
-        draw(panel, target, label="global", color="black", linestyle="--")
+        if target:
+            draw(panel, target, label="global", color="black", linestyle="--")
         panel.set_xlabel("grey level")
     panels[0].set_ylabel("share of pixels")
     _legend(figure, panels[0])
@@ -115,7 +135,7 @@ def learning_curves(rounds: Sequence[Mapping[str, Any]], sites: Sequence[str]) -
     return _svg(figure)
 
 
-def bland_altman(readings: Mapping[Index, Mapping[str, Reading]]) -> bytes | None:
+def bland_altman(readings: Mapping[Index, Mapping[Case, Reading]]) -> bytes | None:
     """A panel for each index, with the bias and 95 % limits of agreement. None if there is no reading."""
     measured = {
         index: pairs
@@ -132,16 +152,18 @@ def bland_altman(readings: Mapping[Index, Mapping[str, Reading]]) -> bytes | Non
         panel.axhline(found.bias.value, color="black", linewidth=1)
         summary = f"bias {found.bias.value:+.1f}"
         if found.lower and found.upper:
-            summary += f" ± {found.upper.value - found.bias.value:.1f}"
+            summary += f", limits {found.lower.value:+.1f} to {found.upper.value:+.1f}"
             for limit in (found.lower, found.upper):
                 panel.axhline(limit.value, color="grey", linestyle="--", linewidth=1)
-        panel.set_xlabel(f"mean of model and label\n{summary}, {len(pairs)} of {len(readings[index])}")
+        panel.set_xlabel(
+            f"mean of model and label\n{summary}\n{len(pairs)} of {len(readings[index])} subjects", fontsize=9
+        )
     for panel in panels[::_MAX_COLUMNS]:
         panel.set_ylabel("model minus label")
     return _svg(figure)
 
 
-def agreement_by_site(sites: Mapping[str, Mapping[Index, tuple[int, Agreement]]]) -> bytes | None:
+def agreement_by_site(sites: Mapping[str, Mapping[Index, tuple[object, Agreement]]]) -> bytes | None:
     """Each site's bias and limits of agreement, in a panel for each index. None if no site has any."""
     indices = list(dict.fromkeys(index for each in reversed(list(sites.values())) for index in each))
     if not indices:

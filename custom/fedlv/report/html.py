@@ -7,16 +7,14 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fedlv.files import write_bytes
-from fedlv.report.wording import PAPILLARY_NOTE, PHANTOM_NOTE, RESEARCH_NOTE
+from fedlv.report.wording import PHANTOM_NOTE, RESEARCH_NOTE
 
 PAGE = "report.html"
 
 _TEMPLATES = Environment(loader=PackageLoader("fedlv.report"), autoescape=True, undefined=StrictUndefined)
 _TEMPLATES.filters["png"] = lambda content: f"data:image/png;base64,{b64encode(content).decode()}"
 _TEMPLATES.filters["svg"] = lambda content: f"data:image/svg+xml;base64,{b64encode(content).decode()}"
-_TEMPLATES.globals.update(
-    papillary_note=PAPILLARY_NOTE, phantom_note=PHANTOM_NOTE, research_note=RESEARCH_NOTE
-)
+_TEMPLATES.globals.update(phantom_note=PHANTOM_NOTE, research_note=RESEARCH_NOTE)
 
 
 def render(template: str, **values: Any) -> str:

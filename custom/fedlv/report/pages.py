@@ -15,20 +15,20 @@ from fedlv.hospital.state import SiteState
 from fedlv.measures.indices import indices_of
 from fedlv.measures.scan_scores import ScanScore, learnt_structures
 from fedlv.measures.scores import summarise_models
+from fedlv.papillary import convention_in, papillary_note
 from fedlv.report import figures
-from fedlv.report.agreement_tables import scans_table
+from fedlv.report.agreement_tables import agreement_tables, scans_table
 from fedlv.report.evaluation import EVALUATION, Evaluation
 from fedlv.report.html import PAGE, write_page
-from fedlv.report.methods import aggregation_note, draft_methods
+from fedlv.report.methods import aggregation_note, draft_methods, exposure_note, papillary_note_of
 from fedlv.report.overlays import overlay_sheet
-from fedlv.report.paper import agreements, cohort_table, overall_tables
-from fedlv.report.paper_files import write_paper
+from fedlv.report.paper import agreements, cohort_table, overall_tables, paired_tables, write_paper
 from fedlv.report.revisions import write_keeping_earlier
 from fedlv.report.score_tables import ScoreSheet
-from fedlv.report.table import Table
+from fedlv.report.wording import TextTable
 from fedlv.workers import in_order, workers_for
 
-_OUTCOMES = {True: "keeps its fine-tuned model", False: "keeps the model as trained", None: "withheld"}
+_OUTCOMES = {True: "keeps its personalised model", False: "keeps the model as trained", None: "withheld"}
 
 
 def write_reports(folder: Path) -> list[Path]:
@@ -57,10 +57,14 @@ def write_federation_page(folder: Path) -> Path:
         "agreement": figures.agreement_by_site(
             {name: agreements(models["personalized"]) for name, models in sheet.rows.items()}
         ),
-        "histograms": figures.histograms(histograms["before"], histograms["after"], histograms["global"]),
+        "histograms": figures.histograms(
+            histograms["before"], histograms["after"] if _was_matched(settings) else {}, histograms["global"]
+        ),
         "learning-curves": figures.learning_curves(results["rounds"], settings["sites"]),
     }
-    files = {f"{name}.svg": svg for name, svg in drawn.items() if svg} | {"methods.txt": methods.encode()}
+    files = {f"{name}.svg": svg for name, svg in drawn.items() if svg}
+    captions = "".join(f"{name}: {figures.CAPTIONS[Path(name).stem]}\n" for name in files)
+    files |= {"captions.txt": captions.encode(), "methods.txt": methods.encode()}
     write_keeping_earlier(folder / "paper", lambda staged: write_paper(staged, results, files))
     return write_page(
         folder / PAGE,
@@ -69,6 +73,9 @@ def write_federation_page(folder: Path) -> Path:
         phantom=results["phantom"],
         centralised="centralised" in (settings.get("method"), settings.get("workflow")),
         aggregation=aggregation_note(results),
+        papillary_note=papillary_note_of(results),
+        captions=figures.CAPTIONS,
+        exposure=exposure_note(results),
         sheet=sheet,
         overall=overall_tables(sheet),
         cohorts=cohort_table(results),
@@ -79,7 +86,11 @@ def write_federation_page(folder: Path) -> Path:
     )
 
 
-def _attendance(results: Mapping[str, Any]) -> Table:
+def _was_matched(settings: Mapping[str, Any]) -> bool:
+    return bool(settings["matching"] != "none")
+
+
+def _attendance(results: Mapping[str, Any]) -> TextTable:
     rows = []
     for name in results["settings"]["sites"]:
         rounds = _ranges([each["number"] for each in results["rounds"] if name in each["sites"]])
@@ -91,7 +102,7 @@ def _attendance(results: Mapping[str, Any]) -> Table:
             rows.append([name, str(site["training_subjects"]), labels, rounds, outcome])
         else:
             rows.append([name, "-", "-", rounds, results["dropped"][name]])
-    return Table(
+    return TextTable(
         "Who took part", "", ["Site", "Training subjects", "Labels", "Rounds trained", "Outcome"], rows
     )
 
@@ -114,21 +125,29 @@ def write_site_page(state: SiteState) -> Path:
     scores = [ScanScore.from_row(row) for row in stored["scans"]]
     own = [score for score in scores if score.model == "personalized"]
     structures = learnt_structures(own)
-    site = read_json(state.model / "model.json")["provenance"]["site"]
+    origin = read_json(state.model / "model.json")["provenance"]
+    site, matched = origin["site"], _was_matched(origin["settings"])
     path = state.root / "results.json"  # `personalize` writes one
     results = read_json(path) if path.is_file() else {}
+    sheet = ScoreSheet({site: summarise_models(scores, 1)}, results.get("started_from"))
     return write_page(
         state.root / PAGE,
         "site.html",
         site=site,
         phantom=stored["phantom"],
         exposure=results.get("exposure"),
-        sheet=ScoreSheet({site: summarise_models(scores, 1)}, results.get("started_from")),
+        papillary_note=papillary_note(convention_in(origin), convention_in(origin, "site_papillary_muscles")),
+        captions=figures.CAPTIONS,
+        sheet=sheet,
+        paired=paired_tables(sheet),
+        limits=agreement_tables(own)[-1],
         structures=structures,
         scans=scans_table("Every test scan, worst first", own),
         agreement=figures.bland_altman({index: index.readings(own) for index in indices_of(*structures)}),
         histograms=figures.histograms(
-            {"this site": histograms["before"]}, {"this site": histograms["after"]}, histograms["global"]
+            {"this site": histograms["before"]},
+            {"this site": histograms["after"]} if matched else {},
+            histograms["global"],
         ),
         cases=_cases(state, [ScanScore.from_row(row) for row in stored["reviewed"]]),
     )
@@ -144,5 +163,5 @@ def _cases(state: SiteState, reviewed: list[ScanScore]) -> list[tuple[ScanScore,
                 "label": (matched, reference),
                 "model": (matched, predicted),
             }
-            cases.append((score, overlay_sheet(f"cavity Dice {score.lv_dice:.3f}", strips, per_row=12)))
+            cases.append((score, overlay_sheet(f"Dice {score.lv_dice:.3f}", strips, per_row=12)))
     return cases

@@ -1,4 +1,6 @@
-"""Words and number formats that the terminal and the pages share."""
+"""Words, number formats and tables of text, which the terminal and the pages share."""
+
+from dataclasses import dataclass
 
 from fedlv.measures.intervals import Estimate
 
@@ -7,6 +9,27 @@ RESEARCH_NOTE = (
     "For research use only. This is not a medical device, and no clinical decision may rest on it."
 )
 PAPILLARY_NOTE = "Papillary muscles count as cavity, and not towards the mass."
+FLOOR_NOTE = (
+    "A site's privacy floor is the fewest subjects that it lets a figure rest on: by default 3 for a mean, "
+    "and two more for a standard deviation or a bias."
+)
+
+
+@dataclass(frozen=True)
+class TextTable:
+    """The first cell of each row names it."""
+
+    title: str
+    note: str
+    header: list[str]
+    rows: list[list[str]]
+
+    def markdown(self) -> str:
+        """With its title as a heading."""
+        lines = [
+            f"| {' | '.join(cells)} |" for cells in (self.header, ["---"] * len(self.header), *self.rows)
+        ]
+        return "\n\n".join(filter(None, [f"### {self.title}", self.note, "\n".join(lines)]))
 
 
 def figure(value: float | None, *, digits: int = 3) -> str:

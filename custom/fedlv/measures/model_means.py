@@ -1,20 +1,32 @@
-"""A model's mean test scores: all of them that may leave a site."""
+"""A model's mean test scores: all of them that may leave a site, and how the sites' are pooled."""
 
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_serializer, model_validator
 
 from fedlv.anatomy import STRUCTURES, StructureName
 from fedlv.measures.indices import Index, indices_of
-from fedlv.measures.means import Count, DiceScores, MeanDice
-from fedlv.measures.spread import Spread
+from fedlv.measures.means import (
+    Bias,
+    Count,
+    DiceByStructure,
+    MeanDice,
+    Spread,
+    pool_biases,
+    pool_dice,
+    pool_mean,
+    pool_spreads,
+    rounded_bias,
+    weighted_mean,
+)
 from fedlv.schema import Record
 
 # An EF from a nearly empty ED mask has no natural limit, so this only keeps sums finite.
 Error = Annotated[float, Field(ge=0, le=1e9)]
 
 
-class StructureScores(MeanDice):
+class StructureMeans(MeanDice):
     """Dice is over all `scans`, of which the model missed `failures`; HD95 is over `hd95_scans` of them.
 
     Where a mean is None, either too few subjects stand behind it and it is `withheld`, or the model has not
@@ -27,6 +39,7 @@ class StructureScores(MeanDice):
     hd95_subjects: Count = 0
     dice_spread: Spread | None = None
     hd95_spread: Spread | None = None
+    dice_minus_global: Spread | None = None
     failures: Count | None = None
     withheld: bool = False
     learnt: bool = True
@@ -43,7 +56,8 @@ class MeanError(Record):
 
     error: Error | None = None
     spread: Spread | None = None
-    signed: Spread | None = None  # of model minus label: its mean is the bias
+    signed: Bias | None = None  # of model minus label
+    minus_global: Spread | None = None
     averaged: Count = 0
     subjects: Count = 0
     failures: Count | None = None
@@ -56,17 +70,22 @@ class MeanError(Record):
         return self
 
 
-class ModelScores(BaseModel):
+class ModelMeans(BaseModel):
     """Written and read flat, as results.json has it: `lv.dice`, `ef.error_points`, `rv_edv.error_ml`."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    structures: dict[StructureName, StructureScores] = {}
+    structures: dict[StructureName, StructureMeans] = {}
     errors: dict[str, MeanError] = {}  # by `Index.key`
-    oracle_crop: DiceScores = DiceScores({})
+    oracle_crop: DiceByStructure = DiceByStructure({})
 
-    def __getitem__(self, structure: str) -> StructureScores:
-        return self.structures.get(structure, StructureScores(learnt=False))
+    def __getitem__(self, structure: str) -> StructureMeans:
+        return self.structures.get(structure, StructureMeans(learnt=False))
+
+    @property
+    def is_untested(self) -> bool:
+        """Whether the site has no test subjects."""
+        return not any(part.scans or part.withheld for part in self.structures.values())
 
     @model_serializer
     def _flat(self) -> dict[str, Any]:
@@ -104,8 +123,12 @@ def _known_indices() -> dict[str, Index]:
     return {index.key: index for index in indices_of(*STRUCTURES.values())}
 
 
-def stored_scores(stored: dict[str, Any]) -> ModelScores:
-    """One model's entry in results.json. fedlv 0.1.0 left out the counts that follow from the others."""
+def stored_means(stored: dict[str, Any]) -> ModelMeans:
+    """One model's entry for a site in results.json, in today's form.
+
+    fedlv 0.1.0 left out the counts that follow from the others. 0.2.0 did not state its rounding of the bias,
+    which follows from the spread.
+    """
     completed = dict(stored)
     for key, part in stored.items():
         if key != "oracle_crop" and "withheld" not in part:
@@ -119,4 +142,54 @@ def stored_scores(stored: dict[str, Any]) -> ModelScores:
                 count: part[total] - part["failures"] if known else 0,
                 "withheld": part[total] > 0 and not known,
             }
-    return ModelScores.model_validate(completed)
+        if part.get("signed") and "rounding" not in part["signed"]:
+            completed[key] = part | {"signed": rounded_bias(part["signed"]["mean"], Spread(**part["spread"]))}
+    return ModelMeans.model_validate(completed)
+
+
+def pool_models(sites: Sequence[ModelMeans]) -> ModelMeans:
+    """One model's scores, or those of the sites' own models, over all sites. A withheld score is left out."""
+    names = dict.fromkeys(name for site in sites for name in site.structures)
+    keys = dict.fromkeys(key for site in sites for key in site.errors)
+    return ModelMeans(
+        structures={name: _pool_structure([site[name] for site in sites]) for name in names},
+        errors={key: _pool_error([site.errors.get(key, MeanError()) for site in sites]) for key in keys},
+        oracle_crop=pool_dice([site.oracle_crop for site in sites]),
+    )
+
+
+def _total(counts: Iterable[int | None]) -> int | None:
+    known = [count for count in counts if count is not None]
+    return sum(known) if known else None
+
+
+def _pool_structure(parts: Sequence[StructureMeans]) -> StructureMeans:
+    shown = [part for part in parts if part.dice is not None]
+    misses = [part.failures for part in shown]
+    return StructureMeans(
+        **pool_mean(shown).model_dump(),
+        hd95_mm=weighted_mean((part.hd95_mm, part.hd95_scans) for part in shown),
+        hd95_scans=sum(part.hd95_scans for part in shown),
+        subjects=sum(part.subjects for part in shown),
+        hd95_subjects=sum(part.hd95_subjects for part in shown),
+        dice_spread=pool_spreads(part.dice_spread for part in shown),
+        hd95_spread=pool_spreads(part.hd95_spread for part in shown),
+        dice_minus_global=pool_spreads(part.dice_minus_global for part in shown),
+        failures=None if None in misses else _total(misses),  # a site withholds only a count above 0
+        withheld=any(part.withheld for part in parts),
+        learnt=any(part.learnt for part in parts),
+    )
+
+
+def _pool_error(parts: Sequence[MeanError]) -> MeanError:
+    counted = [part for part in parts if part.failures is not None]
+    return MeanError(
+        error=weighted_mean((part.error, part.averaged) for part in counted),
+        spread=pool_spreads(part.spread for part in counted),
+        signed=pool_biases([part.signed for part in counted]),
+        minus_global=pool_spreads(part.minus_global for part in counted),
+        averaged=sum(part.averaged for part in counted),
+        subjects=sum(part.subjects for part in counted),
+        failures=_total(part.failures for part in counted),
+        withheld=any(part.withheld for part in parts),
+    )

@@ -7,15 +7,14 @@ import numpy as np
 from scipy import ndimage
 
 from fedlv.anatomy import BACKGROUND, STRUCTURES, Structure
-from fedlv.data.images.volume import TOWARDS_APEX, Volume
-from fedlv.data.scan import LabelledScan
+from fedlv.data.images.volume import TOWARDS_APEX, Volume, volume_ml
+from fedlv.data.scan import LabelledBeat, LabelledScan
 from fedlv.files import atomic_writer, write_csv, write_json
 from fedlv.hospital.state import FORMAT_VERSION, SiteState
 from fedlv.learning.crops import cavity_centre, content_box
 from fedlv.measures.accuracy import dice, hd95_mm
 from fedlv.measures.scan_scores import ScanScore, StructureScore, columns_of
 from fedlv.measures.scores import distances
-from fedlv.measures.volumes import volume_ml
 from fedlv.segmentation.segmenter import Segmenter
 
 _WORST_CASES = 3
@@ -24,7 +23,7 @@ _WORST_CASES = 3
 def evaluate(
     personalized: Segmenter,
     shared: Segmenter | None,
-    scans: Iterable[LabelledScan],
+    beats: Iterable[LabelledBeat],
     state: SiteState,
     *,
     phantom: bool,
@@ -32,16 +31,17 @@ def evaluate(
     """Score the site's model and the global one, and keep slices of the former's worst and best cases."""
     scores = []
     notable: list[tuple[ScanScore, LabelledScan, np.ndarray]] = []
-    for scan in scans:
-        score, predicted = score_scan("personalized", personalized, scan)
-        scores.append(score)
-        notable.append((score, scan, predicted))
+    for beat in beats:
+        beat = beat if isinstance(beat, LabelledBeat) else _alone(beat)
+        own, masks = score_beat("personalized", personalized, beat)
+        scores += own
+        notable += zip(own, (scan for _, scan in beat.scans), masks, strict=True)
         notable.sort(key=lambda case: case[0].lv_dice)
         del notable[_WORST_CASES:-1]
         if shared is personalized:
-            scores.append(replace(score, model="global"))
+            scores += [replace(score, model="global") for score in own]
         elif shared:
-            scores.append(score_scan("global", shared, scan)[0])
+            scores += score_beat("global", shared, beat)[0]
     with atomic_writer(state.slices) as file:
         np.savez_compressed(file, *(_review_slices(personalized, scan, mask) for _, scan, mask in notable))
     rows = [score.row() for score in scores]
@@ -69,12 +69,32 @@ def missed_cases(scores: Iterable[ScanScore]) -> list[tuple[str, str, str]]:
 def score_scan(
     name: str, segmenter: Segmenter, scan: LabelledScan, *, oracle_crop: bool = True
 ) -> tuple[ScanScore, np.ndarray]:
-    """The scores of the model called `name`, and the mask that it found without the label."""
-    volume = Volume(scan.image[None], scan.spacing)
-    predicted = segmenter.segment(volume).mask[0]
-    oracle = segmenter.segment_at(volume, cavity_centre(scan.mask)).mask[0] if oracle_crop else None
-    structures = {each.name: score_structure(each, scan, predicted, oracle) for each in segmenter.structures}
-    return ScanScore(name, scan.scan.subject, scan.scan.phase, structures), predicted
+    """`score_beat` of a lone frame."""
+    (score,), (mask,) = score_beat(name, segmenter, _alone(scan), oracle_crop=oracle_crop)
+    return score, mask
+
+
+def _alone(scan: LabelledScan) -> LabelledBeat:
+    return LabelledBeat(Volume(scan.image[None], scan.spacing), [(0, scan)])
+
+
+def score_beat(
+    name: str, segmenter: Segmenter, beat: LabelledBeat, *, oracle_crop: bool = True
+) -> tuple[list[ScanScore], list[np.ndarray]]:
+    """For each labelled frame, the scores of the model called `name`, and the mask that `predict` gives."""
+    predicted = segmenter.segment(beat.volume).mask
+    centre = cavity_centre(beat.scans[0][1].mask)
+    oracle = segmenter.segment_at(beat.volume, centre).mask if oracle_crop else None
+    scores, masks = [], []
+    for frame, scan in beat.scans:
+        stack = (frame, slice(len(scan.mask)))
+        masks.append(predicted[stack].copy())
+        structures = {
+            each.name: score_structure(each, scan, masks[-1], None if oracle is None else oracle[stack])
+            for each in segmenter.structures
+        }
+        scores.append(ScanScore(name, scan.scan.subject, scan.scan.phase, structures))
+    return scores, masks
 
 
 def score_structure(

@@ -5,18 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedlv.data.images.volume import SHORT_AXIS_COSINE, TOWARDS_APEX, Spacing
+from fedlv.data.images.volume import SHORT_AXIS_COSINE, TOWARDS_APEX, volume_ml  # noqa: F401
 
 MYOCARDIUM_G_PER_ML = 1.05
 # A heart cannot lose and regain this share of its volume within a frame or two.
 _FAILED_BELOW, _FAILED_ABOVE = 0.7, 1.35
 _MIN_FRAMES_FOR_NEIGHBOURS = 10
 _CLEAR_TAPER = 0.05  # how far the cavity's centre of mass lies from its middle, as a share of its length
-
-
-def volume_ml(region: np.ndarray, spacing: Spacing) -> float:
-    """The volume of a boolean (slices, rows, columns) mask."""
-    return int(np.count_nonzero(region)) * math.prod(spacing) / 1000
 
 
 def widest(region: np.ndarray) -> float:

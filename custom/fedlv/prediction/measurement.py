@@ -8,6 +8,7 @@ import numpy as np
 
 from fedlv.anatomy import CAVITY, MYOCARDIUM, STRUCTURES, Structure, structures_named
 from fedlv.data.images import Image
+from fedlv.data.images.volume import volume_ml
 from fedlv.measures.doubts import Doubt
 from fedlv.measures.quality import (
     SURE,
@@ -19,7 +20,7 @@ from fedlv.measures.quality import (
     value_flags,
 )
 from fedlv.measures.thickness import SEGMENT_COLUMNS, WALL_COLUMNS, wall_columns
-from fedlv.measures.volumes import MYOCARDIUM_G_PER_ML, Cycle, ejection_fraction, find_cycle, volume_ml
+from fedlv.measures.volumes import MYOCARDIUM_G_PER_ML, Cycle, ejection_fraction, find_cycle
 from fedlv.prediction.acquisition import FUNCTION_COLUMNS, Acquisition
 from fedlv.segmentation.segmenter import Segmentation
 

@@ -9,7 +9,7 @@ from torch import nn
 
 from fedlv.learning.cache import SliceCache
 from fedlv.learning.network import logits_of
-from fedlv.measures.means import DiceScores, mean_dice
+from fedlv.measures.means import DiceByStructure, mean_dice
 
 BATCH_SIZE = 16
 
@@ -20,9 +20,9 @@ class Validation:
 
     scans: dict[str, list[tuple[str, float]]]
 
-    def means(self, min_subjects: int = 1) -> DiceScores:
+    def means(self, min_subjects: int = 1) -> DiceByStructure:
         """A mean over fewer than `min_subjects` subjects is withheld."""
-        return DiceScores({name: mean_dice(scores, min_subjects) for name, scores in self.scans.items()})
+        return DiceByStructure({name: mean_dice(scores, min_subjects) for name, scores in self.scans.items()})
 
 
 @torch.inference_mode()

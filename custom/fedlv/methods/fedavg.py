@@ -29,7 +29,7 @@ class LocalTraining:
 
 
 class FedAvg:
-    """Federated averaging (McMahan et al., 2017), with fine-tuning at each site afterwards.
+    """Federated averaging (McMahan et al., 2017). Each site then fine-tunes, if the settings ask for that.
 
     A constructor raises `ValueError` for settings that its method cannot honour.
     """

@@ -9,7 +9,10 @@ if TYPE_CHECKING:
 
 
 class LastLayer(FedAvg):
-    """FedAvg with the last layer alone kept at each site (Thapa et al.)."""
+    """FedAvg with the last layer alone kept at each site.
+
+    Split learning (Thapa et al., 2022) inspired it, but here each site runs the whole network.
+    """
 
     has_global_model = False
 

@@ -33,9 +33,9 @@ def measure(count, folder, change, rounds=3):
         for site, message in messages.items():
             began, masker, order = time.process_time(), maskers[site], read_order(message)[0]
             if order.task == "train":
-                answer = report_message(trained, masker.mask(order, change, change))
+                answer = report_message(trained, masker.mask(change, order.round, order.dealt, change, 0))
             elif order.task == "train.key":
-                answer = report_message(masker.advertise(1), {})
+                answer = report_message(masker.advertise(order.round, 1), {})
             else:
                 answer = report_message(
                     (masker.share if order.task == "train.shares" else masker.unmask)(order), {}
@@ -48,11 +48,11 @@ def measure(count, folder, change, rounds=3):
 
     roster = Roster(ask, settings, print)
     server = SecureSum(roster, settings)
-    server.begin(change)
+    server.begin(1, change, change)
     spent.clear()
     began = time.process_time()
     for number in range(1, rounds + 1):
-        server.begin(change)
+        server.begin(number, change, change)
         roster.ask(
             lambda site, number=number: TrainingOrder(round=number, dealt=server.dealt_to(site)),
             accept=lambda site, report, words: server.add(site, words),

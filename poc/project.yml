@@ -1,5 +1,5 @@
 # What poc/run.sh provisions: mutual TLS on loopback. It picks a free port and adds one client a site.
-# For real hosts, copy this file, name the server by its host name, and list the sites as clients.
+# Real hospitals make their own keys instead, under profile.yaml.
 api_version: 3
 name: fedlv
 description: Personalised federated left-ventricle segmentation
@@ -14,9 +14,6 @@ participants:
     type: admin
     org: consortium
     role: project_admin
-  # - name: hospital-a
-  #   type: client
-  #   org: hospital_a
 
 builders:
   - path: nvflare.lighter.impl.workspace.WorkspaceBuilder

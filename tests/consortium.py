@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 import nibabel as nib
 
 from fedlv.cli.approving import approve_study
-from fedlv.launch.bundle import job_settings, stage_job, staged_settings
+from fedlv.launch.bundle import job_settings, stage_job, staged_terms
 from fedlv.launch.parties import Parties
 from fedlv.launch.session import ServerSilent
 from support import TINY, load_json, wait_until
@@ -60,7 +60,7 @@ def staged(parties, name, job="personalized", *, with_code=False, **settings):
 
 def approved(parties, job):
     """The staged job, once each of its sites that has a kit has approved it."""
-    for site in parties.kits.keys() & staged_settings(job).sites:
+    for site in parties.kits.keys() & staged_terms(job).settings.sites:
         approve_study(parties.kits[site], str(job), yes=True, withdrawing=False)
     return job
 

@@ -1,21 +1,25 @@
 """A deployed site sends nothing for a study that its administrator has not approved."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from consortium import provision
+from consortium import edited, provision
 from fedlv import __version__
 from fedlv.cli.main import app
 from fedlv.data.site import open_site
 from fedlv.errors import UserError
-from fedlv.hospital.approval import approve
+from fedlv.hospital.approval import Terms, approve
 from fedlv.hospital.client import SiteClient
+from fedlv.hospital.credentials import fingerprint
 from fedlv.hospital.enrolment import enrol
 from fedlv.hospital.round_state import RoundState
 from fedlv.hospital.state import SitePlace, SiteState
 from fedlv.launch.bundle import job_settings, stage_job
+from fedlv.launch.certificates import find_certificates, stage_certificates
 from fedlv.launch.kit import Kit, configure_kit
 from fedlv.protocol import orders
 from fedlv.protocol.message import PROTOCOL_VERSION, order_message, read_report
@@ -27,18 +31,20 @@ REFUSAL = {"protocol": PROTOCOL_VERSION, "fault": {"code": "not_approved"}}
 
 @pytest.fixture(scope="module")
 def kit(tmp_path_factory):
-    return provision(tmp_path_factory.mktemp("kits"), ["a"]).kits["a"]
+    return provision(tmp_path_factory.mktemp("kits"), ["a", "b", "c"]).kits["a"]
 
 
 @pytest.fixture
 def hospital(kit, site, tmp_path):
     (kit / "local/fedlv.yaml").unlink(missing_ok=True)
     configure_kit(kit, state=tmp_path / "state", data=site, allow_code=False)
-    place = SitePlace(site, SiteState(tmp_path / "state/pilot"), Kit(kit).config, kit / "startup")
+    place = SitePlace(
+        site, SiteState(tmp_path / "state/pilot"), Kit(kit).config, Kit(kit).credentials(tmp_path / "state")
+    )
     client = SiteClient("a", lambda settings: place, tmp_path / "early.log")
 
-    def ask(order, **changes):
-        return client.answer(order_message(order, SETTINGS.changed(**changes), {}))
+    def ask(order, weights=None, **changes):
+        return client.answer(order_message(order, SETTINGS.changed(**changes), weights or {}))
 
     def job(**changes):
         stage_job("personalized", SETTINGS.changed(**changes), tmp_path / "job", with_code=False)
@@ -48,7 +54,7 @@ def hospital(kit, site, tmp_path):
         command = ["approve", str(kit), *map(str, arguments)]
         return CliRunner().invoke(app, command, input=typed, catch_exceptions=False).output
 
-    return SimpleNamespace(ask=ask, job=job, approve=approve, state=place.state, data=site)
+    return SimpleNamespace(ask=ask, job=job, approve=approve, state=place.state, data=site, place=place)
 
 
 def test_an_unapproved_study_gets_nothing_but_that_fault(hospital):
@@ -83,7 +89,7 @@ def test_an_approval_covers_exactly_its_settings_until_it_is_withdrawn(hospital)
 
 def test_a_refused_job_leaves_a_request_that_is_shown_before_it_is_approved(hospital):
     hospital.approve(hospital.job(), "--yes")
-    hospital.ask(orders.KeyOrder(), aggregation="plain")
+    hospital.ask(orders.KeyOrder(round=1), aggregation="plain")
     with pytest.raises(UserError, match="Nothing was approved"):
         hospital.approve(typed="n\n")
     assert hospital.ask(orders.ReadinessOrder(), aggregation="plain").fields == REFUSAL
@@ -100,9 +106,9 @@ def test_it_shows_the_other_sites_what_leaves_and_the_floors(hospital):
     for words in (
         "Other sites: b, c",
         "rounds: 4",
-        "Fourier",
+        "grey levels, masked",
         ": MASKED",
-        "needs 3 site",
+        "needs 3 sites",
         "2 training steps",
     ):
         assert words in shown
@@ -137,11 +143,13 @@ def test_a_site_says_whether_its_data_are_sound_and_enrols_in_nothing(hospital):
 def begin(hospital, **changes):
     hospital.approve(hospital.job(**changes), "--yes")
     hospital.ask(orders.HistogramOrder(), **changes)
-    assert "report" in hospital.ask(orders.MatchOrder(histogram=[1 / 256] * 256), **changes).fields
+    matched = hospital.ask(orders.MatchOrder(histogram=[1 / 256] * 256, first_weights=True), **changes)
+    assert "report" in matched.fields
+    return matched.arrays
 
 
 def foreseen(hospital, **changes):
-    approve(hospital.state, SETTINGS.changed(**changes))
+    approve(hospital.state, Terms(SETTINGS.changed(**changes)))
     order = orders.ReadinessOrder()
     return read_report(hospital.ask(order, **changes), order).data_fault
 
@@ -191,3 +199,68 @@ def test_the_ledger_leads_to_what_was_approved_and_a_kit_that_takes_code_says_so
     assert (kept["settings"], kept["floors"]["min_steps_in_update"]) == (SETTINGS.identity(), 3)
     configure_kit(kit, state=hospital.state.root.parent, data=hospital.data, allow_code=True)
     assert "ACCEPTS CODE" in hospital.approve(hospital.job(), "--yes")
+
+
+def fault_of(answer):
+    return answer.fields.get("fault", {}).get("code")
+
+
+def test_it_trains_no_round_and_scores_no_model_beyond_what_was_approved(hospital):
+    plain = {"aggregation": "plain", "rounds": 2}
+    first = begin(hospital, **plain)
+    models = [
+        {name: values + np.float32(number / 1e3) for name, values in first.items()} for number in range(6)
+    ]
+    assert fault_of(hospital.ask(orders.TrainingOrder(round=3), first, **plain)) == "beyond_approval"
+    scored = [
+        fault_of(hospital.ask(orders.ValidationOrder(), each, **plain)) for each in [*models, models[0]]
+    ]
+    assert scored == [None] * 3 + ["beyond_approval"] * 3 + [None]
+    trained = [fault_of(hospital.ask(orders.TrainingOrder(round=1), each, **plain)) for each in models[:2]]
+    assert trained == [None, "beyond_approval"]
+    hospital.approve(hospital.job(**plain), "--yes")
+    assert fault_of(hospital.ask(orders.TrainingOrder(round=1), models[1], **plain)) is None
+
+
+def test_a_plain_study_that_is_approved_again_as_masked_sends_no_plain_update(hospital):
+    first = begin(hospital, aggregation="plain")
+    hospital.approve(hospital.job(aggregation="masked"), "--yes")
+    answer = hospital.ask(orders.TrainingOrder(round=1), first, aggregation="masked")
+    assert (fault_of(answer), answer.arrays) == ("settings_changed", {})
+
+
+def test_the_privacy_scope_is_part_of_the_approval(hospital, tmp_path):
+    message = order_message(orders.ReadinessOrder(), SETTINGS, {})
+    lax = SiteClient("a", lambda settings: replace(hospital.place, scope="lax"), tmp_path / "early.log")
+    hospital.approve(job := hospital.job(), "--yes")
+    assert lax.answer(message).fields == REFUSAL
+    with edited(job / "meta.json") as meta:
+        meta["scope"] = "lax"
+    assert "the privacy scope was '' and is now 'lax'" in hospital.approve(job, "--yes")
+    assert "report" in lax.answer(message).fields
+    assert hospital.ask(orders.ReadinessOrder()).fields == REFUSAL
+
+
+def test_an_approval_shows_and_pins_the_peers_keys(hospital, kit):
+    job, certificates = hospital.job(), find_certificates(kit.parent, "abc")
+    assert "b: NOT KNOWN" in hospital.approve(job, "--yes")
+    stage_certificates(certificates, job)
+    keys = {site: fingerprint(certificates[site]) for site in "bc"}
+    assert f"b: {keys['b']}" in hospital.approve(job, "--yes")
+    assert hospital.place.credentials.pinned() == keys
+    hospital.place.credentials.pin({"b": "AN EARLIER KEY"})
+    with pytest.raises(UserError, match=r"has been AN EARLIER KEY.*--new-key b"):
+        hospital.approve(job, "--yes")
+    hospital.approve(job, "--yes", "--new-key", "b")
+    assert hospital.place.credentials.pinned() == keys
+
+
+def test_a_study_with_the_server_as_a_site_is_not_approved(hospital):
+    with pytest.raises(UserError, match="counts the server, localhost, as a site"):
+        hospital.approve(hospital.job(sites="a,localhost"), "--yes")
+
+
+def test_the_floor_on_a_sum_is_given_as_one_number(hospital):
+    shown = hospital.approve(hospital.job(), "--yes")
+    assert "a sum over 2 or more sites" in shown
+    assert "a sum needs 2 sites" in shown

@@ -1,15 +1,16 @@
 """`evaluate` and `personalize`, and what they know of the subjects that a model was trained on."""
 
-import json
 import shutil
 
 import numpy as np
 import pytest
 
 from fedlv.cli.scoring import evaluate_model, personalize_site
+from fedlv.data.phantoms import write_federation
 from fedlv.data.site import open_site
 from fedlv.data.splits import split_subjects
 from fedlv.errors import UserError
+from fedlv.files import write_bytes
 from fedlv.hospital.latecomer import _with_clean_test_set, personalize
 from fedlv.hospital.tracing import find_exposure
 from fedlv.learning.package import Model
@@ -31,9 +32,14 @@ def copy_site(demo, folder, *, name="site-1", only=None):
     return folder
 
 
-def add_patients(demo, site, count):
-    """Subjects of another site, under new names."""
-    other = demo / "phantoms/site-2"
+def new_hospital(folder, subjects):
+    write_federation(folder.with_name("five"), sites=5, subjects=subjects)
+    return folder.with_name("five").joinpath("site-5").rename(folder)
+
+
+def add_patients(site, count):
+    """Subjects that no site of the demo has."""
+    other = new_hospital(site.with_name("others"), count)
     rows = [row.replace("phantom", "new") for row in rows_of(other)[1 : 1 + 2 * count]]
     for path in other.glob("*/*.nii*"):
         shutil.copy(path, site / path.parent.name / path.name.replace("phantom", "new"))
@@ -41,17 +47,14 @@ def add_patients(demo, site, count):
 
 
 def package_with(evidence, demo, folder):
-    """The global package, with only one kind of evidence of its training subjects."""
-    if evidence == "splits":
+    """The global package beside the sites' records, beside those of an earlier release, or alone."""
+    if evidence == "hearts":
         return demo / "global"
-    package = shutil.copytree(demo / "global", folder / "global")
-    described = load_json(package / "model.json")
-    if evidence != "digests":
-        del described["provenance"]["cohorts"]  # as in a package of fedlv 0.1.0
-    if evidence == "histograms":
-        shutil.copy(demo / "results.json", folder)
-    (package / "model.json").write_text(json.dumps(described))
-    return package
+    if evidence == "names":
+        for name in ("splits.json", "study.json"):
+            for record in demo.glob(f"sites/*/{name}"):
+                write_bytes(folder / record.relative_to(demo), record.read_bytes())
+    return shutil.copytree(demo / "global", folder / "global")
 
 
 def roles_at(site, package):
@@ -63,46 +66,51 @@ def splits(demo):
     return load_json(demo / "sites/site-1/splits.json")["subjects"]
 
 
-@pytest.mark.parametrize("evidence", ["splits", "histograms", "digests"])
-def test_training_subjects_are_found_in_a_renamed_folder_that_has_grown(demo, splits, tmp_path, evidence):
-    site = copy_site(demo, tmp_path / "renamed")
-    add_patients(demo, site, 3)
-    package = package_with(evidence, demo, tmp_path)
-    roles = roles_at(site, package)
-    assert [subject for subject in roles if roles[subject] == "train"] == splits["train"]
-    assert not any(roles[subject] in UNSEEN for subject in splits["validation"])
-    assert sum(role in UNSEEN for role in roles.values()) >= 3
-
-
-def test_a_sites_own_package_finds_its_training_subjects_under_other_names(demo, splits, tmp_path):
-    site = copy_site(demo, tmp_path / "anonymised")
+def test_the_records_find_their_subjects_in_a_renamed_folder_that_has_grown_and_shrunk(
+    demo, splits, tmp_path
+):
+    left, *trained = splits["train"]
+    site = copy_site(demo, tmp_path / "renamed", only=set(range(1, 13)) - {int(left[-4:])})
+    add_patients(site, 3)
     header, *rows = rows_of(site)
     (site / "cases.csv").write_text("".join([header, *(f"x{row}" for row in rows)]))
-    roles = roles_at(site, demo / "sites/site-1/model")
-    assert [subject[1:] for subject in roles if roles[subject] == "train"] == splits["train"]
-    assert not any(roles[f"x{subject}"] in UNSEEN for subject in splits["validation"])
+    for package in ("global", "sites/site-1/model"):
+        roles = roles_at(site, demo / package)
+        found = {
+            role: [subject[1:] for subject in sorted(roles) if roles[subject] == role]
+            for role in roles.values()
+        }
+        assert found == splits | {"train": trained, "unseen": ["new0001", "new0002", "new0003"]}
 
 
-def test_a_renamed_folder_that_lost_a_training_subject_is_still_suspected(demo, splits, tmp_path):
-    site = copy_site(demo, tmp_path / "cine", only=set(range(1, 13)) - {int(splits["train"][0][-4:])})
-    roles = roles_at(site, package_with("histograms", demo, tmp_path))
-    assert [subject for subject in roles if roles[subject] in UNSEEN] == splits["test"]
+def test_an_earlier_releases_records_go_by_name(demo, splits, tmp_path):
+    site = copy_site(demo, tmp_path / "site-1")
+    add_patients(site, 1)
+    package = package_with("names", demo, tmp_path / "run")
+    roles = roles_at(site, package)
+    assert ([subject for subject in roles if roles[subject] == "train"], roles["new0001"]) == (
+        splits["train"],
+        "unseen",
+    )
+    roles = roles_at(site.rename(tmp_path / "renamed"), package)
+    assert not any(roles[subject] in (*UNSEEN, "unchecked") for subject in splits["train"])
 
 
-def test_another_hospital_is_not_taken_for_one_that_trained(demo, tmp_path):
-    site = copy_site(demo, tmp_path / "late", only=range(1, 5))
-    for path in site.glob("images/*"):
-        rewrite(path, np.sqrt)
+def test_another_hospital_is_unseen_only_where_that_was_checked(demo, tmp_path):
+    site = new_hospital(tmp_path / "late", 4)
     found = {
         evidence: set(roles_at(site, package_with(evidence, demo, tmp_path / evidence)).values())
-        for evidence in ("splits", "histograms", "digests", "nothing")
+        for evidence in ("hearts", "names", "nothing")
     }
-    assert found == {
-        "splits": {"unknown", "unseen"},  # its subjects are named as those of the study were
-        "histograms": {"unseen"},
-        "digests": {"unseen"},
-        "nothing": {"unchecked"},
-    }
+    assert found["hearts"] == {"unseen"}
+    assert found["names"] - {"unchecked"} == {"unknown"}  # its subjects are named as those of the study were
+    assert found["nothing"] == {"unchecked"}
+
+
+def test_a_package_alone_cannot_say_who_trained_it(demo, tmp_path):
+    site = copy_site(demo, tmp_path / "renamed")
+    shutil.copy(demo / "results.json", tmp_path)
+    assert set(roles_at(site, package_with("nothing", demo, tmp_path)).values()) == {"unchecked"}
 
 
 def test_personalize_never_tests_on_subjects_that_went_into_the_model(demo, splits, tmp_path):

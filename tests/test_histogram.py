@@ -5,7 +5,18 @@ from nvflare.app_common.abstract.fl_model import FLModel
 from skimage.exposure import match_histograms
 
 from fedlv.federation.aggregators import HistogramAggregator
-from fedlv.histogram import histogram_of, intensity_range, matching_map, mean_histogram, to_levels
+from fedlv.histogram import (
+    coarse,
+    from_bands,
+    histogram_from,
+    histogram_of,
+    in_bands,
+    intensity_range,
+    matching_map,
+    mean_histogram,
+    quantiles_of,
+    to_levels,
+)
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -54,3 +65,18 @@ def test_a_blank_crop_stays_black():
 def test_one_bright_pixel_does_not_set_the_scale():
     crop = np.append(np.tile([10.0, 20.0, 60.0], 400), 1e6)
     assert to_levels(crop, *intensity_range(crop))[[0, 1, 2, -1]].tolist() == [0, 51, 255, 255]
+
+
+@given(seeds)
+def test_a_coarse_histogram_has_the_same_quantiles_and_nothing_finer(seed):
+    fine = histogram_of(random_levels(np.random.default_rng(seed)))
+    rough = coarse(fine)
+    assert quantiles_of(rough) == quantiles_of(fine)
+    assert coarse(rough) == rough
+    assert np.isclose(sum(rough), 1)
+
+
+def test_the_summaries_move_a_smooth_histogram_little():
+    fine = histogram_of(np.rint(255 * np.random.default_rng(0).beta(1.5, 4, 10**6)).astype(np.uint8))
+    summed = from_bands(in_bands(histogram_from(quantiles_of(fine))))
+    assert np.abs(np.subtract(quantiles_of(summed), quantiles_of(fine)))[:-1].max() <= 2

@@ -16,9 +16,10 @@ from fedlv.checkpoint import load_checkpoint
 from fedlv.data.config import KitConfig
 from fedlv.data.site import open_site
 from fedlv.data.splits import split_subjects
-from fedlv.hospital.approval import approve
+from fedlv.histogram import histogram_from
+from fedlv.hospital.approval import Terms, approve
 from fedlv.hospital.enrolment import enrol
-from fedlv.hospital.evaluation import score_scan
+from fedlv.hospital.evaluation import score_beat
 from fedlv.hospital.outbox import Outbox
 from fedlv.hospital.participant import Participant, personalize_alone
 from fedlv.hospital.round_state import RoundState
@@ -29,7 +30,7 @@ from fedlv.learning.trainer import Trainer
 from fedlv.protocol import orders
 from fedlv.protocol.faults import Fault
 from fedlv.protocol.message import RefusedError, order_message, read_report
-from fedlv.protocol.reports import MatchReport, ValidationReport
+from fedlv.protocol.reports import BandsReport, MatchReport, ValidationReport
 from fedlv.segmentation.segmenter import Segmenter
 from fedlv.settings import Settings
 from in_process import client
@@ -43,7 +44,8 @@ class Server:
 
     def __init__(self, data, state, settings=SETTINGS, **options):
         self._client, self._settings, self.start = client(data, state, **options), settings, {}
-        self.histogram = self.ask(orders.HistogramOrder())[0].histogram
+        quantiles = self.ask(orders.HistogramOrder())[0].quantiles
+        self.histogram = histogram_from(quantiles).tolist()
         self.start = self.ask(orders.MatchOrder(histogram=self.histogram, first_weights=True))[1]
 
     def ask(self, order):
@@ -97,7 +99,8 @@ def test_changing_a_test_label_changes_no_prediction(site, demo, tmp_path):
     def predictions(state):
         participant = personalised(site, demo, tmp_path / state, fine_tune_epochs=1)[1]
         segmenter = Segmenter(Model.load(tmp_path / state / "model"), choose_device())
-        return [score_scan("personalized", segmenter, scan) for scan in participant.data.scans("test")]
+        scored = [score_beat("personalized", segmenter, beat) for beat in participant.data.beats("test")]
+        return [each for scores, masks in scored for each in zip(scores, masks, strict=True)]
 
     before = predictions("before")
     spoil(site, ["test"], "label", lambda label: np.roll(label, 40, axis=0))
@@ -193,7 +196,7 @@ def test_a_study_under_way_refuses_other_data_settings_or_lost_state(data, tmp_p
     with reports("state_lost"):
         server.train(5, previous=4)
     with reports("bad_configuration"):
-        server.ask(orders.AmplitudeOrder())
+        server.ask(orders.BandsOrder(dealt={}))
     with reports("settings_changed"):
         Server(data, tmp_path / "state", SETTINGS.changed(seed=1))
     spoil(data, ["test"], "image", np.sqrt)
@@ -205,10 +208,10 @@ def test_a_deployed_site_refuses_to_pool_scans_and_keeps_the_stricter_limit(data
     def kit(**limits):
         return KitConfig.parse({"state": tmp_path, "privacy": limits}, source="test")
 
-    approve(SiteState(tmp_path / "state"), SETTINGS.changed(method="centralised"))
+    approve(SiteState(tmp_path / "state"), Terms(SETTINGS.changed(method="centralised")))
     with reports("simulation_only"):
         Server(data, tmp_path / "state", SETTINGS.changed(method="centralised"), kit=kit())
-    approve(SiteState(tmp_path / "state"), SETTINGS)
+    approve(SiteState(tmp_path / "state"), Terms(SETTINGS))
     with reports("too_few_subjects"):
         Server(data, tmp_path / "state", kit=kit(min_training_subjects=6))
     (data / "site.yaml").write_text("privacy: {min_training_subjects: 7}")
@@ -249,10 +252,11 @@ def test_a_site_says_which_device_it_took(data, tmp_path):
 
 
 def test_the_outbox_admits_only_declared_messages_and_enters_each_in_the_ledger(tmp_path):
-    outbox, report = Outbox(tmp_path / "ledger.csv"), MatchReport(histogram=[1 / 256] * 256)
+    outbox, report = Outbox(tmp_path / "ledger.csv"), MatchReport()
     matching = orders.MatchOrder(histogram=None)
     for order, message, arrays in (
         (orders.ValidationOrder(), report, {}),
+        (orders.BandsOrder(dealt={}), BandsReport(), {"bands": np.zeros(16, np.float32)}),
         (matching, {"path": "/x"}, {}),
         (matching, report, {"pixels": np.zeros(3, np.uint8)}),
         (orders.ValidationOrder(), ValidationReport(validation={}), {"w": np.zeros(3, np.float32)}),

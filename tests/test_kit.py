@@ -2,22 +2,27 @@
 
 import json
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 from zipfile import ZipFile
 
 import pytest
 import yaml
+from nvflare.apis.event_type import EventType
 from nvflare.apis.fl_exception import UnsafeComponentError
 from nvflare.apis.workspace import Workspace
 from nvflare.app_common.widgets.component_path_authorizer import ComponentPathAuthorizer
 from nvflare.fuel.sec.authz import AuthzContext, Person
+from nvflare.private.fed.client.client_req_processors import ClientRequestProcessors
 from nvflare.security.security import FLAuthorizer
 
 from consortium import edited, provision
 from fedlv.errors import UserError
 from fedlv.hospital.folders import claim_state
+from fedlv.launch.bundle import job_settings, stage_job
+from fedlv.launch.gates import NVFLARE_RELEASE, ServerGate, SiteGate
 from fedlv.launch.kit import configure_kit
-from support import load_json, released
+from support import ROOT, load_json, released
 
 SITE_FILES = [
     "pilot/study.json",
@@ -224,3 +229,40 @@ def test_mistakes_are_named(host, party, state, data, message):
             data=data and host.root / data,
             allow_code=False,
         )
+
+
+def test_a_state_folder_that_was_there_is_closed_to_others(host):
+    (host.root / "open").mkdir(mode=0o755)
+    assert "The key of a is " in host.kit("a", "open")
+    assert (host.root / "open").stat().st_mode & 0o777 == 0o700
+
+
+@pytest.fixture
+def gate(monkeypatch):
+    monkeypatch.setattr(
+        ClientRequestProcessors, "request_processors", [*ClientRequestProcessors.request_processors]
+    )
+    return SiteGate()
+
+
+@pytest.mark.parametrize("job_id", ["local", "startup"])
+def test_no_job_id_deletes_a_kits_folder(host, gate, job_id):
+    stage_job("personalized", job_settings("personalized"), host.root / "job", with_code=False)
+    app = Path(shutil.make_archive(host.root / "app", "zip", host.root / "job/app")).read_bytes()
+    before = sorted(host.kits["a"].rglob("*"))
+    assert "no UUID" in gate.deploy(Workspace(str(host.kits["a"]), "a"), job_id, {}, "app", app, None)
+    assert sorted(host.kits["a"].rglob("*")) == before
+    assert all(
+        "train.delete_run" not in each.get_topics() for each in ClientRequestProcessors.request_processors
+    )
+
+
+def test_a_kit_does_not_start_unless_its_checks_hold(gate, monkeypatch):
+    bypassed = SimpleNamespace(get_engine=lambda: SimpleNamespace(get_component=lambda name: None))
+    with pytest.raises(UnsafeComponentError, match="would bypass"):
+        gate.handle_event(EventType.SYSTEM_BOOTSTRAP, bypassed)
+    assert f'"nvflare=={NVFLARE_RELEASE}"' in (ROOT / "pyproject.toml").read_text()
+    monkeypatch.setattr("nvflare.__version__", "2.9.1")
+    for each in (SiteGate, ServerGate):
+        with pytest.raises(UnsafeComponentError, match=r"cannot guard NVFlare 2\.9\.1"):
+            each()

@@ -9,7 +9,8 @@ from fedlv.data.config import KitConfig
 from fedlv.data.site import open_site
 from fedlv.data.splits import split_subjects
 from fedlv.errors import UserError
-from fedlv.hospital.approval import approve
+from fedlv.histogram import quantiles_of
+from fedlv.hospital.approval import Terms, approve
 from fedlv.hospital.client import SiteClient
 from fedlv.hospital.enrolment import enrol
 from fedlv.hospital.inheritance import inherit_subsets
@@ -17,7 +18,7 @@ from fedlv.hospital.state import SitePlace, SiteState
 from fedlv.launch.bundle import job_settings
 from fedlv.launch.request import JobRequest
 from fedlv.protocol.message import order_message, read_order
-from fedlv.protocol.orders import HistogramOrder
+from fedlv.protocol.orders import HistogramOrder, MatchOrder, TrainingOrder
 from in_process import BRIEF, client, run_study
 from layouts import write_acdc
 from support import load_json
@@ -25,10 +26,10 @@ from support import load_json
 QUICK = BRIEF | {"rounds": 1, "matching": "site", "batch_size": 4}
 
 
-def deployed(data, state, settings):
+def deployed(data, state, settings, repeatable=True):
     """A client whose kit has this state folder, and which has approved the study."""
-    approve(SiteState(state / settings.study), settings)
-    return client(data, state / settings.study, KitConfig(state=state, data=data))
+    approve(SiteState(state / settings.study), Terms(settings))
+    return client(data, state / settings.study, KitConfig(state=state, data=data, repeatable=repeatable))
 
 
 def study_at_a_hospital(root, name):
@@ -70,8 +71,10 @@ def test_with_one_patient_more_the_site_trains_but_sends_no_new_mean(first, tmp_
     before, after = first[1], study_at_a_hospital(root, "second")
     assert after.keys() == before.keys()
     assert after["histogram"]["training_subjects"] == before["histogram"]["training_subjects"] + 1
-    assert after["histogram"]["histogram"] == before["histogram"]["histogram"]
-    assert after["match"]["histogram"] != load_json(root / "state/second/histograms.json")["after"]
+    assert after["histogram"]["quantiles"] == before["histogram"]["quantiles"]
+    assert after["histogram"]["quantiles"] != quantiles_of(
+        load_json(root / "state/second/histograms.json")["before"]
+    )
     for task in after.keys() - {"histogram", "match"}:
         assert fractions(before[task]), task
         assert not fractions(after[task]), task
@@ -92,7 +95,7 @@ def test_fourteen_seeds_get_one_histogram(tmp_path):
 
 
 def test_a_run_that_starts_from_a_model_tests_on_none_of_its_training_subjects(first, tmp_path):
-    data, package = shutil.copytree(first[0] / "sites/a", tmp_path / "a"), first[0] / "first/global"
+    data, package = shutil.copytree(first[0] / "sites/a", tmp_path / "a"), first[0] / "state/first/global"
     trained = load_json(first[0] / "state/first/splits.json")["subjects"]["train"]
     renamed = {(data / name).rename(data / f"new-{name}").name for name in trained}
     site, state = open_site(write_acdc(data, [13, 14])), SiteState(tmp_path / "state")
@@ -100,24 +103,41 @@ def test_a_run_that_starts_from_a_model_tests_on_none_of_its_training_subjects(f
     settings = job_settings("personalized", QUICK)
     with pytest.raises(UserError, match="split_seed=0"):
         JobRequest.of("personalized", ["split_seed=1"], package)
-    inherit_subsets(package, site, state, settings)
+    inherit_subsets(package, "a", site, state, settings)
     splits = enrol(site, state, settings, checked=True)
     assert renamed <= set(splits["train"])
     assert splits["test"]
 
 
-def test_a_deployed_site_with_a_new_state_folder_knows_its_training_subjects_from_the_job(first, tmp_path):
-    data = shutil.copytree(first[0] / "sites/a", tmp_path / "a")
+def test_a_deployed_site_that_lost_its_records_says_that_its_test_is_in_doubt(first, tmp_path):
     package = shutil.copytree(first[0] / "first/global", tmp_path / "job/start")
-    trained = load_json(first[0] / "state/first/splits.json")["subjects"]["train"]
-    settings = JobRequest.of("personalized", ["sites=a"], package).settings
-    state = SiteState(tmp_path / "state" / settings.study)
-    place = SitePlace(write_acdc(data, [13, 14]), state, KitConfig(state=state.root.parent), start=package)
-    approve(state, settings)
-    site = SiteClient("a", lambda settings: place, tmp_path / "early.log")
-    assert "report" in site.answer(order_message(HistogramOrder(), settings, {})).fields
-    assert set(trained) == {name for name, subset in state.inherited_subsets().items() if subset == "train"}
-    assert set(trained) <= set(load_json(state.splits)["subjects"]["train"])
+    settings = JobRequest.of("personalized", ["sites=a,b"], package).settings
+    kept = shutil.copytree(first[0] / "state", tmp_path / "kept")
+
+    def in_doubt(name, folder):
+        state = SiteState(folder / settings.study)
+        place = SitePlace(first[0] / "sites/a", state, KitConfig(state=folder), start=package)
+        approve(state, Terms(settings))
+        site = SiteClient(name, lambda settings: place, tmp_path / "early.log")
+        return site.answer(order_message(HistogramOrder(), settings, {})).fields["report"]["test_may_be_seen"]
+
+    assert in_doubt("a", tmp_path / "new")
+    assert not in_doubt("a", kept)
+    assert not in_doubt("b", tmp_path / "newcomer")
+
+
+def test_the_coordinator_cannot_choose_a_deployed_sites_batches(first, tmp_path):
+    def loss(folder, study, **kit):
+        settings = job_settings("personalized", QUICK | {"study": study, "sites": ["a"], "matching": "none"})
+        site = deployed(first[0] / "sites/a", tmp_path / folder, settings, **kit)
+        start = site.answer(
+            order_message(MatchOrder(histogram=None, first_weights=True), settings, {})
+        ).arrays
+        return site.answer(order_message(TrainingOrder(round=1), settings, start)).fields["report"]["loss"]
+
+    secret = [loss("state", study, repeatable=False) for study in ("plumless", "buckeroo", "plumless")]
+    assert secret[0] == secret[2] != secret[1]  # the two names have one CRC32
+    assert loss("one", "plumless") == loss("other", "plumless") != secret[0]
 
 
 def test_a_model_is_not_scored_again_over_other_cases(first, tmp_path, monkeypatch):

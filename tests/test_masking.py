@@ -12,19 +12,16 @@ from nvflare.lighter.utils import Identity, generate_cert, generate_keys, serial
 from fedlv.checkpoint import load_checkpoint
 from fedlv.errors import UserError
 from fedlv.federation.aggregators import FedAvgAggregator
-from fedlv.hospital.credentials import Credentials
+from fedlv.hospital.credentials import Credentials, fingerprint
 from fedlv.hospital.masking import Masker
 from fedlv.hospital.participant import Participant
 from fedlv.protocol import orders
 from fedlv.protocol.faults import SiteError
-from fedlv.protocol.masks import WORDS, add_mask, agreed_key, decode, encode, public_key
-from fedlv.protocol.message import read_order, report_message
-from fedlv.protocol.reports import TrainingReport
+from fedlv.protocol.masks import WORDS, add_mask, decode, digest_of, encode, pairwise_seed, public_key
+from fedlv.protocol.message import read_order
 from fedlv.protocol.secret_sharing import recover, split
-from fedlv.settings import Settings
-from fedlv.study.roster import Roster
-from fedlv.study.secure_sum import SecureSum
 from in_process import BRIEF, run_study
+from masked_sums import Consortium, changes_of
 from small_sites import write_small_sites
 from support import load_csv
 
@@ -37,66 +34,9 @@ def test_enough_shares_give_the_secret_and_one_fewer_do_not(secret, threshold, r
     assert recover(shares) != secret
 
 
-class Consortium:
-    """Real maskers and the real server's side, with given updates in place of training."""
-
-    def __init__(self, folder, weights, floors=(), credentials=None):
-        self.settings = Settings(sites=list(weights), quorum=1)
-        self.weights, self.away, self.tamper = weights, set(), lambda site, order: order
-        self.maskers = {
-            site: Masker(
-                site,
-                folder / site / "secrets",
-                self.settings,
-                credentials and credentials[site],
-                floor=dict(floors).get(site, 1),
-            )
-            for site in weights
-        }
-        self.start()
-
-    def start(self):
-        self.roster = Roster(self._ask, self.settings, print)
-        self.server = SecureSum(self.roster, self.settings)
-
-    def _ask(self, messages):
-        for site, message in messages.items():
-            order, masker, arrays = self.tamper(site, read_order(message)[0]), self.maskers[site], {}
-            if (site, order.task) in self.away:
-                yield site, "is away"
-                continue
-            if order.task == "train":
-                report, arrays = (
-                    TrainingReport(slices=1, steps=1, loss=0, validation=None),
-                    masker.mask(order, {}, self.changes[site]),
-                )
-            elif order.task == "train.key":
-                report = masker.advertise(self.weights[site])
-            else:
-                report = masker.share(order) if order.task == "train.shares" else masker.unmask(order)
-            yield site, report_message(report, arrays)
-
-    def mean_of(self, changes, number=1):
-        self.changes = changes
-        self.server.begin(next(iter(changes.values())))
-        self.roster.ask(
-            lambda site: orders.TrainingOrder(round=number, dealt=self.server.dealt_to(site)),
-            accept=lambda site, report, words: self.server.add(site, words),
-        )
-        return self.server.unmask()
-
-
-def changes_of(sites, seed=0):
-    rng = np.random.default_rng(seed)
-    return {
-        site: {"w": rng.uniform(-500, 500, (3, 4)), "n.running_var": rng.uniform(-1e9, 1e9, 5)}
-        for site in sites
-    }
-
-
 @given(
     st.lists(st.integers(1, 5000), min_size=5, max_size=7),
-    st.sampled_from(["train.key", "train.shares", "train", "train.unmask", None]),
+    st.sampled_from(["train.key", "train.shares", "train", "train.confirm", "train.unmask", None]),
     st.integers(0, 4),
 )
 def test_the_sum_is_the_weighted_mean_whenever_a_site_drops_out(tmp_path_factory, counts, when, who):
@@ -106,7 +46,9 @@ def test_the_sum_is_the_weighted_mean_whenever_a_site_drops_out(tmp_path_factory
     for number in (1, 2):
         changes = changes_of(weights, number)
         summed = [
-            site for site in weights if site != f"s{who}" or not when or (when, number) == ("train.unmask", 1)
+            site
+            for site in weights
+            if site != f"s{who}" or when in (None, "train.confirm") or (when, number) == ("train.unmask", 1)
         ]
         mean = consortium.mean_of(changes, number)
         resolution = len(counts) * 2**-22 * sum(counts) / sum(weights[site] for site in summed)
@@ -136,29 +78,6 @@ def test_a_sum_of_too_few_sites_fails_whatever_the_quorum(tmp_path, sites, floor
         consortium.mean_of(changes_of(sites))
 
 
-def test_sites_keep_a_floor_that_the_server_ignores_and_never_mask_twice_alike(tmp_path):
-    consortium = Consortium(tmp_path, dict.fromkeys("abcd", 1), {"d": 4})
-    consortium.server.unmask = lambda: None
-    consortium.mean_of(changes_of("abcd"))
-    assert consortium.maskers["a"].unmask(orders.UnmaskOrder(sites=list("abc"))).shares is None
-    with pytest.raises(SiteError, match="No such sum"):
-        consortium.maskers["a"].unmask(orders.UnmaskOrder(sites=list("abcd")))
-    with pytest.raises(SiteError, match="second update"):
-        consortium.maskers["d"].mask(orders.TrainingOrder(round=1), {}, changes_of("d")["d"])
-
-
-def test_no_earlier_round_is_unmasked_again_over_other_sites_when_the_server_starts_afresh(tmp_path):
-    consortium = Consortium(tmp_path, dict.fromkeys("abcde", 1))
-    assert all(consortium.mean_of(changes_of("abcde"), number) for number in (1, 2, 3))
-    consortium.start()
-    assert consortium.mean_of(changes_of("abcde"), 1)
-    consortium.away = {("e", "train")}
-    assert consortium.mean_of(changes_of("abcde"), 2) is None
-    consortium.away = {("c", "train"), ("d", "train")}
-    with pytest.raises(UserError, match="no sum of fewer than 3 sites"):
-        consortium.mean_of(changes_of("abcde"), 3)
-
-
 def test_masked_studies_of_other_names_draw_other_batches(small_federation, tmp_path):
     first, second = (
         run_study(
@@ -169,29 +88,41 @@ def test_masked_studies_of_other_names_draw_other_batches(small_federation, tmp_
     assert first["rounds"][0]["losses"]["site-1"] != second["rounds"][0]["losses"]["site-1"]
 
 
-def provision(folder, names, root_name="root"):
-    root_key, root_public = generate_keys()
-    root = generate_cert(Identity(root_name), Identity(root_name), root_key, root_public, ca=True)
+def new_root():
+    key, public = generate_keys()
+    return key, generate_cert(Identity("root"), Identity("root"), key, public, ca=True)
+
+
+def provision(folder, names, root=None, role=None):
+    root_key, root = root or new_root()
     for name in names:
         key, public = generate_keys()
         (folder / name).mkdir(parents=True)
         (folder / name / "rootCA.pem").write_bytes(serialize_cert(root))
         (folder / name / "client.key").write_bytes(serialize_pri_key(key))
-        certificate = generate_cert(Identity(name), Identity(root_name), root_key, public)
+        (folder / name / "fed_client.json").write_text('{"servers": [{"identity": "hub"}]}')
+        certificate = generate_cert(Identity(name, role=role), Identity("root"), root_key, public)
         (folder / name / "client.crt").write_bytes(serialize_cert(certificate))
-    return {name: Credentials(folder / name) for name in names}
+    return {name: folder / name for name in names}
 
 
 @pytest.fixture(scope="module")
-def kits(tmp_path_factory):
-    """The consortium's credentials, and those for the name b from another root."""
-    folder = tmp_path_factory.mktemp("kits")
-    return provision(folder / "true", ["a", "b", "server"]) | {
-        "false b": provision(folder / "false", "b")["b"]
+def startups(tmp_path_factory):
+    """The consortium's kits, and others for the name b: from another root, and two more from its own."""
+    folder, root = tmp_path_factory.mktemp("kits"), new_root()
+    return provision(folder / "true", ["a", "b", "hub"], root) | {
+        "false b": provision(folder / "false", "b")["b"],
+        "second b": provision(folder / "second", "b", root)["b"],
+        "admin b": provision(folder / "admin", "b", root, role="lead")["b"],
     }
 
 
-@pytest.mark.parametrize("swap", ["key", "weight", "unsigned", "server", "false b", "mask key", None])
+@pytest.fixture
+def kits(startups, tmp_path):
+    return {name: Credentials(startup, tmp_path / name) for name, startup in startups.items()}
+
+
+@pytest.mark.parametrize("swap", ["key", "weight", "unsigned", "hub", "false b", "admin b", "mask key", None])
 def test_a_swapped_key_is_refused(tmp_path, kits, swap):
     consortium, other = Consortium(tmp_path, {"a": 1, "b": 1}, credentials=kits), public_key(bytes(32))
 
@@ -204,17 +135,37 @@ def test_a_swapped_key_is_refused(tmp_path, kits, swap):
         if swap in ("key", "weight"):
             forged = order.keys["b"].model_copy(update={"key": other} if swap == "key" else {"weight": 1e-9})
         else:
-            forged = Masker(
-                "b", tmp_path / "forger/secrets", consortium.settings, kits.get(swap), floor=1
-            ).advertise(1)
+            forger = Masker("b", tmp_path / "forger/secrets", consortium.settings, kits.get(swap), floor=1)
+            forged = forger.advertise(1, 1)
         return orders.SharesOrder(keys=order.keys | {"b": forged})
 
+    (tmp_path / "forger").mkdir()
     consortium.tamper = tamper
     if swap:
         with pytest.raises(SiteError, match=r"given for b (is|are) not its own"):
             consortium.mean_of(changes_of("ab"))
     else:
         assert consortium.mean_of(changes_of("ab"))
+
+
+def test_the_server_cannot_stand_in_as_a_site(tmp_path, kits):
+    with pytest.raises(SiteError, match="is the server's"):
+        Consortium(tmp_path, {"a": 1, "hub": 1}, credentials=kits).mean_of(changes_of(["a", "hub"]))
+
+
+@pytest.mark.parametrize("pinned_by", ["approval", "first sight"])
+def test_the_roots_holder_cannot_swap_a_pinned_peer(tmp_path, kits, pinned_by):
+    def run(b):
+        return Consortium(tmp_path, {"a": 1, "b": 1}, credentials=kits | {"b": b}).mean_of(changes_of("ab"))
+
+    if pinned_by == "approval":
+        kits["a"].pin({"b": fingerprint(kits["b"].certificate)})
+    else:
+        assert run(kits["b"])
+    with pytest.raises(SiteError, match="is pinned"):
+        run(kits["second b"])
+    kits["a"].pin({"b": None})
+    assert run(kits["second b"])
 
 
 def flat(change):
@@ -230,6 +181,7 @@ def stripped(received):
             yield flat(answer.arrays)
             continue
         dealt, words = read_order(order)[0].dealt, {kind: each.copy() for kind, each in answer.arrays.items()}
+        about = order.fields["order"]["round"], digest_of(order.arrays)
         members, shares, summed = sorted(dealt), {}, []
         for other, later, released in received[start:]:
             if later.fields["task"] == "train.unmask":
@@ -244,9 +196,9 @@ def stripped(received):
                 add_mask(words, secret, subtract=True)
             elif member == site:
                 for peer in set(members) - {site}:
-                    add_mask(words, agreed_key(secret, dealt[peer].mask_key, "mask"), subtract=peer > site)
+                    add_mask(words, pairwise_seed(secret, dealt[peer].mask_key, *about), subtract=peer > site)
             elif member not in summed:
-                add_mask(words, agreed_key(secret, dealt[site].mask_key, "mask"), subtract=member > site)
+                add_mask(words, pairwise_seed(secret, dealt[site].mask_key, *about), subtract=member > site)
         yield words["weights"][:-1].view(np.int32).astype(float)
 
 
@@ -272,10 +224,16 @@ def test_the_server_cannot_isolate_an_update_through_a_dropout_a_late_reply_and_
 
     def eventful(site, order, answer):
         number = order.fields["order"].get("round")
-        if (site, number) == ("site-5", 1) or (site == "site-5" and len(sums) >= 3):
+        if (site, number, order.fields["task"]) == ("site-5", 1, "train") or (
+            site == "site-5" and len(sums) >= 3
+        ):
             return "dropped out"
         received.append((site, order, answer()))
-        return "answered too late" if (site, number) == ("site-4", 2) else received[-1][2]
+        return (
+            "answered too late"
+            if (site, number, order.fields["task"]) == ("site-4", 2, "train")
+            else received[-1][2]
+        )
 
     monkeypatch.setattr(Participant, "train", noting_updates)
     monkeypatch.setattr(FedAvgAggregator, "result", noting_sums)
@@ -304,12 +262,16 @@ def test_the_server_cannot_isolate_an_update_through_a_dropout_a_late_reply_and_
 def test_masking_changes_no_more_than_the_rounding_and_adds_under_a_tenth(
     small_federation, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("fedlv.hospital.participant.random_stream", lambda site, settings: site)
+    monkeypatch.setattr("fedlv.hospital.participant._public_stream", lambda site, settings: site)
     sent, weights = {}, {}
     for aggregation in ("masked", "plain"):
         out = tmp_path / aggregation
         run_study(
-            small_federation, out, **BRIEF | {"rounds": 1, "fine_tune_epochs": 0}, aggregation=aggregation
+            small_federation,
+            out,
+            **BRIEF | {"rounds": 1, "fine_tune_epochs": 0},
+            aggregation=aggregation,
+            matching="none",
         )
         weights[aggregation] = load_checkpoint(out / "server/checkpoint.safetensors")[0]["weights"]
         rows = load_csv(out / "sites/site-1/ledger.csv")

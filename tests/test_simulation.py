@@ -56,11 +56,11 @@ def test_the_demo_learns_and_leaves_what_the_contract_names(demo):
 
 
 def test_matching_brings_each_site_nearer_the_global_histogram(demo):
-    histograms = load_json(demo / "results.json")["histograms"]
-    for site in histograms["before"]:
+    target = load_json(demo / "results.json")["histograms"]["global"]
+    for site in ("site-1", "site-2", "site-3"):
+        own = load_json(demo / "sites" / site / "histograms.json")
         before, after = (
-            np.abs(np.cumsum(histograms[when][site]) - np.cumsum(histograms["global"])).mean()
-            for when in ("before", "after")
+            np.abs(np.cumsum(own[when]) - np.cumsum(target)).mean() for when in ("before", "after")
         )
         assert after < before / 2
 

@@ -3,7 +3,6 @@
 Grey levels are uint8: level k stands for k / 255. A histogram is 256 float64 values that sum to 1.
 """
 
-import hashlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +11,8 @@ BINS = 256
 UPPER_PERCENTILE = 99.5
 QUANTILES = 16
 _SHARES = np.arange(1, QUANTILES + 1) / (QUANTILES + 1)
+BANDS = 16
+_BAND_EDGES = np.rint(BINS * np.linspace(0, 1, BANDS + 1) ** 1.5).astype(int)  # most pixels are dark
 
 
 def intensity_range(crop: np.ndarray) -> tuple[float, float]:
@@ -60,6 +61,18 @@ def coarse(histogram: Sequence[float] | np.ndarray) -> list[float]:
     return histogram_from(quantiles_of(histogram)).tolist()
 
 
+def in_bands(histogram: np.ndarray) -> np.ndarray:
+    """The share of each of 16 fixed bands of grey, in thousandths. Unlike quantiles, these can be summed."""
+    below = np.cumsum([0, *histogram])[_BAND_EDGES]
+    return np.diff(np.round(below, 3))
+
+
+def from_bands(shares: np.ndarray) -> np.ndarray:
+    """The histogram that has these shares, and is flat within each band."""
+    widths = np.diff(_BAND_EDGES)
+    return np.repeat(shares / shares.sum() / widths, widths)
+
+
 def matching_map(source: np.ndarray, target: np.ndarray) -> np.ndarray:
     """The lookup table, uint8 of length 256, that takes levels distributed as `source` to `target`.
 
@@ -73,8 +86,3 @@ def matching_map(source: np.ndarray, target: np.ndarray) -> np.ndarray:
         return np.arange(BINS, dtype=np.uint8)
     occupied = np.flatnonzero(target)
     return np.rint(np.interp(np.cumsum(source), np.cumsum(target)[occupied], occupied)).astype(np.uint8)
-
-
-def digest(histogram: Sequence[float]) -> str:
-    """A site's mark in a model package. It shows nothing, but the site can tell that it is its own."""
-    return hashlib.sha256(np.round(histogram, 6).tobytes()).hexdigest()[:16]

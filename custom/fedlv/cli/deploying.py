@@ -5,16 +5,41 @@ from typing import Annotated
 
 import typer
 
-from fedlv.cli.arguments import AdminKit
+from fedlv.cli.arguments import AdminKit, Assignments, Code, Out, StartFrom
 
 app = typer.Typer()
+BuiltJob = Annotated[Path, typer.Argument(metavar="JOB", help="A built job's folder.")]
+
+
+@app.command()
+def build(
+    job: Annotated[str, typer.Argument(metavar="JOB", help="personalized, accurate, paper or a baseline.")],
+    out: Out,
+    assignments: Assignments = None,
+    start_from: StartFrom = None,
+    code: Code = True,
+    certificates: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Where the sites' NAME.signed.zip are, for each to pin its peers."),
+    ] = None,
+) -> None:
+    """Stage a self-contained job for the stock NVFlare tools."""
+    from fedlv.files import claim_folder
+    from fedlv.launch.bundle import stage_job
+    from fedlv.launch.certificates import find_certificates, stage_certificates
+    from fedlv.launch.request import JobRequest
+
+    asked = JobRequest.of(job, assignments or [], start_from)
+    found = find_certificates(certificates, asked.settings.sites) if certificates else {}
+    claim_folder(out, "build")
+    stage_job(job, asked.settings, out, with_code=code, start=asked.start)
+    stage_certificates(found, out)
+    print(f"Staged the job '{job}' in {out}.")
 
 
 @app.command()
 def kit(
-    folder: Annotated[
-        Path, typer.Argument(metavar="KIT", help="A site's or the server's kit from 'nvflare provision'.")
-    ],
+    folder: Annotated[Path, typer.Argument(metavar="KIT", help="A site's or the server's startup kit.")],
     state: Annotated[
         Path, typer.Option(metavar="DIR", help="This party's own folder, apart from the kit and the data.")
     ],
@@ -37,17 +62,27 @@ def approve(
     ] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Approve without being asked.")] = False,
     withdraw: Annotated[bool, typer.Option("--withdraw", help="Take an approval back.")] = False,
+    new_key: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SITE", help="Accept that this site has a new key; repeatable."),
+    ] = None,
 ) -> None:
     """Show what a study would have this hospital send, and approve it."""
     from fedlv.cli.approving import approve_study
 
-    approve_study(folder, study, yes=yes, withdrawing=withdraw)
+    approve_study(folder, study, yes=yes, withdrawing=withdraw, new_keys=new_key or [])
 
 
 @app.command()
-def ready(
-    folder: AdminKit, job: Annotated[Path, typer.Argument(metavar="JOB", help="A built job's folder.")]
-) -> None:
+def submit(folder: AdminKit, job: BuiltJob, out: Out) -> None:
+    """Wait for a job's sites, run it, and write its results and report. The same command again resumes."""
+    from fedlv.cli.overseeing import submit_study
+
+    submit_study(folder, job, out)
+
+
+@app.command()
+def ready(folder: AdminKit, job: BuiltJob) -> None:
     """Say whether each of a job's sites is connected, up to date, approved and has sound data."""
     from fedlv.cli.overseeing import show_readiness
 

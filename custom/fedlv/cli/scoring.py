@@ -1,6 +1,7 @@
 """`evaluate` and `personalize`."""
 
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,17 +14,18 @@ from fedlv.data.scan import Scan
 from fedlv.data.site import Site, open_site
 from fedlv.errors import UserError
 from fedlv.files import claim_folder, exclusive
-from fedlv.hospital.evaluation import score_scan
+from fedlv.hospital.evaluation import score_beat
 from fedlv.hospital.latecomer import personalize
 from fedlv.hospital.tracing import find_exposure
 from fedlv.learning.device import choose_device
 from fedlv.learning.package import Model
 from fedlv.measures.scan_scores import ScanScore
+from fedlv.papillary import convention_in
 from fedlv.report.agreement_tables import agreement_tables
 from fedlv.report.evaluation import EVALUATION, GROUP_TITLES, Evaluation
 from fedlv.report.html import PAGE
 from fedlv.report.pages import write_reports
-from fedlv.report.wording import PAPILLARY_NOTE, PHANTOM_NOTE
+from fedlv.report.wording import PHANTOM_NOTE
 from fedlv.segmentation.segmenter import Segmenter
 from fedlv.settings import parse_assignments
 from fedlv.workers import in_order, workers_for
@@ -44,7 +46,7 @@ def evaluate_model(package: Path, folder: Path, out: Path, device: str = "auto")
         print(f"{GROUP_TITLES[group]}\n")
         for table in agreement_tables(own, intervals=False):
             show_table(table)
-    print(evaluation.exposure, PAPILLARY_NOTE, *[PHANTOM_NOTE] * site.config.phantom, sep="\n")
+    print(evaluation.exposure, evaluation.papillary_note, *[PHANTOM_NOTE] * site.config.phantom, sep="\n")
     for note in evaluation.notes:
         print(f"Note: {note}")
     if earlier:
@@ -59,13 +61,17 @@ def _evaluate(package: Path, model: Model, site: Site, device: torch.device) -> 
     segmenter, reader, scores = Segmenter(model, device), site.reader(), []
     notes = [f"Left out, because they have no labels: {site.unlabelled}."] if site.unlabelled else []
 
-    def scored(scan: Scan) -> tuple[ScanScore, tuple[str, ...]]:
-        loaded = reader.read(scan)
-        return score_scan("evaluated", segmenter, loaded, oracle_crop=False)[0], loaded.notes
+    def scored(scans: list[Scan]) -> tuple[list[ScanScore], list[str]]:
+        own, left_out = list[ScanScore](), list[str]()
+        for beat in reader.beats(scans):
+            own += score_beat("evaluated", segmenter, beat, oracle_crop=False)[0]
+            left_out += [note for _, scan in beat.scans for note in scan.notes]
+        return own, left_out
 
-    outcomes = in_order(scored, site.scans, workers_for(len(site.scans), device.type))
-    for score, left_out in track(outcomes, "", len(site.scans), console=console, transient=True):
-        scores.append(score)
+    subjects = [list(scans) for _, scans in groupby(site.scans, lambda scan: scan.subject)]
+    outcomes = in_order(scored, subjects, workers_for(len(subjects), device.type))
+    for own, left_out in track(outcomes, "", len(subjects), console=console, transient=True):
+        scores += own
         notes += left_out
     return Evaluation(
         model=str(package.resolve()),
@@ -75,6 +81,8 @@ def _evaluate(package: Path, model: Model, site: Site, device: torch.device) -> 
         notes=list(dict.fromkeys(notes)),
         roles=dict(find_exposure(package, model.description, site).roles),
         scans=[score.row() for score in scores],
+        papillary_muscles=convention_in(model.description.provenance),
+        site_papillary_muscles=site.config.papillary_muscles,
     )
 
 

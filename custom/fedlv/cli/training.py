@@ -38,7 +38,7 @@ def run_job(sites: Path, out: Path, job: str, assignments: list[str], start_from
             start_from=start_from,
             inherit=asked.inherit,
         )
-    _conclude(out)
+    conclude(out)
 
 
 def run_demo(out: Path, assignments: list[str]) -> None:
@@ -88,7 +88,7 @@ def run_poc(
             return
         with live_progress() as watch:
             deployment.run_job(_naming_devices(watch, deployment.sites))
-    _conclude(out)
+    conclude(out)
 
 
 def _naming_devices(
@@ -111,7 +111,14 @@ def _naming_devices(
     return watching
 
 
-def _conclude(out: Path) -> None:
+def conclude(out: Path) -> None:
+    """Write a finished study's report, and show its scores."""
     page, *_ = write_reports(out)
-    show_scores(read_json(out / "results.json"))
+    results = read_json(out / "results.json")
+    show_scores(results)
+    if doubted := [name for name, site in results["sites"].items() if site.get("test_may_be_seen")]:
+        print(
+            f"{', '.join(doubted)} trained the model that this study started from, and kept no record of "
+            "with whom. Their test scores are too good if their subjects have changed since."
+        )
     print(f"Report: {page}")

@@ -5,9 +5,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, field_validator
 
+from fedlv.data.cohort_summary import Equipment
 from fedlv.data.labels.legend import Legend, parse_legend
 from fedlv.data.text import read_yaml
-from fedlv.measures.cohort import Scanner
+from fedlv.papillary import SiteConvention
 from fedlv.schema import Record
 
 KIT_FILE = "fedlv.yaml"
@@ -48,11 +49,12 @@ class SiteConfig(_Policy):
 
     labels: Annotated[Legend, BeforeValidator(parse_legend)] | None = None
     sparse_labels: bool = False
+    papillary_muscles: Annotated[SiteConvention, BeforeValidator(lambda word: str(word).lower())] = "cavity"
     source: str | None = None
     vendor: str | None = None
     centre: int | None = Field(None, ge=0)
     max_subjects: int | None = Field(None, ge=1)
-    scanner: Scanner | None = None
+    scanner: Equipment | None = None
     phantom: bool = False
 
     def under(self, kit: "KitConfig") -> "SiteConfig":
@@ -71,6 +73,7 @@ class KitConfig(_Policy):
 
     state: Path
     data: Path | None = None  # a server has none
+    repeatable: bool = False  # batches follow from the study's seed, as in a simulation; for trials only
 
     @field_validator("state", "data")
     @classmethod

@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +81,4 @@ class PersonalizedFedAvg(Controller):
 def _offer_for_download(folder: StudyFolder, fl_ctx: FLContext) -> None:
     """The console's download_job fetches the job's own folder, and the state folder is outside it."""
     job_folder = Path(fl_ctx.get_engine().get_workspace().get_run_dir(fl_ctx.get_job_id()))
-    for output in folder.outputs:
-        target = job_folder / "fedlv" / output.relative_to(folder.root)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(output, target)
+    folder.copy_outputs(job_folder / "fedlv")

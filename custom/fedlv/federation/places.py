@@ -3,11 +3,13 @@
 import os
 from pathlib import Path
 
+from nvflare.apis.fl_constant import FLContextKey
 from nvflare.apis.fl_context import FLContext
 from nvflare.private.fed.simulator.simulator_const import SimulatorConstants
 
 from fedlv.data.config import KIT_FILE, KitConfig
 from fedlv.errors import UserError
+from fedlv.hospital.credentials import Credentials
 from fedlv.hospital.folders import SERVER, claim_state
 from fedlv.hospital.state import SitePlace, SiteState
 from fedlv.study.warm_start import START_FOLDER
@@ -64,8 +66,11 @@ def site_place(fl_ctx: FLContext, study: str) -> SitePlace:
         if kit.data is None:
             raise UserError(f"local/{KIT_FILE} names no data folder. Add it with 'fedlv kit --data'.")
         claim_state(kit.state, name, kit.data)
-        startup = kit_folder(fl_ctx).with_name("startup")
-        return SitePlace(kit.data, SiteState(kit.state / study), kit, startup, start_folder(fl_ctx))
+        credentials = Credentials(kit_folder(fl_ctx).with_name("startup"), kit.state)
+        scope = fl_ctx.get_prop(FLContextKey.JOB_SCOPE_NAME) or ""
+        return SitePlace(
+            kit.data, SiteState(kit.state / study), kit, credentials, start_folder(fl_ctx), scope
+        )
     if not os.environ.get(SITES_VARIABLE):
         raise UserError(f"Set {SITES_VARIABLE} to the folder that holds one folder for each site.")
     # The simulator changes directory, but PWD still says where a relative path was typed.

@@ -1,10 +1,13 @@
 """A deployed site takes part only in a study that its administrator approved, with those very settings."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from fedlv.data.config import Limits
 from fedlv.files import read_json, write_json
+from fedlv.hospital.allowance import renew_spares
 from fedlv.hospital.outbox import Outbox
 from fedlv.hospital.state import SiteState
 from fedlv.methods import method_for
@@ -16,19 +19,40 @@ from fedlv.settings import Settings
 _APPROVAL, _REQUEST = "approval.json", "request.json"
 
 
+@dataclass(frozen=True)
+class Terms:
+    """What an approval covers. `scope` is the job's choice among the site's sets of privacy filters."""
+
+    settings: Settings
+    scope: str = ""
+
+    def stored(self) -> dict[str, Any]:
+        """As JSON."""
+        return self.settings.identity() | {"scope": self.scope}
+
+    def differences(self, earlier: "Terms") -> list[str]:
+        """How they depart from `earlier` ones, in words."""
+        scope = f"the privacy scope was {earlier.scope!r} and is now {self.scope!r}"
+        return self.settings.differences(earlier.settings.identity()) + [scope] * (
+            self.scope != earlier.scope
+        )
+
+
 class _Decision(Record):
     settings: dict[str, Any]
+    scope: str
     floors: Limits | None = None
+    peers: Mapping[str, str] | None = None
 
 
-def require_approval(state: SiteState, settings: Settings) -> None:
-    """Refuse any other settings, and leave them as a request for `fedlv approve`."""
-    changes = changes_since_approval(state, settings)
+def require_approval(state: SiteState, terms: Terms) -> None:
+    """Refuse any other terms, and leave them as a request for `fedlv approve`."""
+    changes = changes_since_approval(state, terms)
     if changes == []:
         return
-    write_json(state.root / _REQUEST, settings.identity())
+    write_json(state.root / _REQUEST, terms.stored())
     cause = f"was approved with other settings: {'; '.join(changes)}" if changes else "is not approved"
-    raise SiteError(Fault.NOT_APPROVED, f"The study {cause}. Run 'fedlv approve KIT {settings.study}'.")
+    raise SiteError(Fault.NOT_APPROVED, f"The study {cause}. Run 'fedlv approve KIT {terms.settings.study}'.")
 
 
 def require_enough_sites(settings: Settings, limits: Limits) -> None:
@@ -39,33 +63,41 @@ def require_enough_sites(settings: Settings, limits: Limits) -> None:
         raise SiteError(Fault.TOO_FEW_SITES, f"This study {cause}, but min_sites_in_sum is {floor}.")
 
 
-def changes_since_approval(state: SiteState, settings: Settings) -> list[str] | None:
-    """How `settings` depart from the approved ones, or None if there is no approval."""
-    approved = _stored(state.root / _APPROVAL)
-    return settings.differences(approved.identity()) if approved else None
+def changes_since_approval(state: SiteState, terms: Terms) -> list[str] | None:
+    """How `terms` depart from the approved ones, or None if there is no approval."""
+    approved = _read(state.root / _APPROVAL)
+    return terms.differences(approved) if approved else None
 
 
-def approve(state: SiteState, settings: Settings, floors: Limits | None = None) -> None:
-    """Replace any earlier approval of this study, and enter that in the ledger with the `floors` shown."""
-    if changes_since_approval(state, settings) != []:
-        Outbox(state.ledger).note("approved", _Decision(settings=settings.identity(), floors=floors))
-        write_json(state.root / _APPROVAL, settings.identity())
+def approve(
+    state: SiteState, terms: Terms, floors: Limits | None = None, peers: Mapping[str, str] | None = None
+) -> None:
+    """Replace any earlier approval of this study. The ledger gets it, with the `floors` and `peers` shown."""
+    decision = _Decision(settings=terms.settings.identity(), scope=terms.scope, floors=floors, peers=peers)
+    Outbox(state.ledger).note("approved", decision)
+    write_json(state.root / _APPROVAL, terms.stored())
+    renew_spares(state)
     (state.root / _REQUEST).unlink(missing_ok=True)
 
 
 def withdraw(state: SiteState) -> bool:
     """From its next order on, the site sends only `not_approved`. Returns whether there was an approval."""
-    if approved := _stored(state.root / _APPROVAL):
+    if approved := _read(state.root / _APPROVAL):
         (state.root / _APPROVAL).unlink()
-        Outbox(state.ledger).note("withdrawn", _Decision(settings=approved.identity()))
+        decision = _Decision(settings=approved.settings.identity(), scope=approved.scope)
+        Outbox(state.ledger).note("withdrawn", decision)
     return approved is not None
 
 
-def requests(state_folder: Path) -> dict[str, Settings]:
-    """The settings with which each study was last refused, by the study's name."""
-    found = {path.parent.name: _stored(path) for path in sorted(state_folder.glob(f"*/{_REQUEST}"))}
-    return {study: settings for study, settings in found.items() if settings}
+def requests(state_folder: Path) -> dict[str, Terms]:
+    """The terms with which each study was last refused, by the study's name."""
+    found = {path.parent.name: _read(path) for path in sorted(state_folder.glob(f"*/{_REQUEST}"))}
+    return {study: terms for study, terms in found.items() if terms}
 
 
-def _stored(path: Path) -> Settings | None:
-    return Settings.from_stored(read_json(path), source=path) if path.exists() else None
+def _read(path: Path) -> Terms | None:
+    if not path.exists():
+        return None
+    stored = read_json(path)
+    scope = stored.pop("scope", "")
+    return Terms(Settings.from_stored(stored, source=path), scope)

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from fedlv.data.site import Site, open_site
 from fedlv.errors import UserError, is_out_of_memory
-from fedlv.hospital.approval import require_approval, require_enough_sites
+from fedlv.hospital.allowance import spend_allowance
+from fedlv.hospital.approval import Terms, require_approval, require_enough_sites
 from fedlv.hospital.cores import core_turn
-from fedlv.hospital.credentials import Credentials
 from fedlv.hospital.enrolment import enrol, rehearse, require_enough_subjects, with_store
 from fedlv.hospital.inheritance import inherit_subsets
 from fedlv.hospital.masking import Masker
@@ -53,7 +53,8 @@ class SiteClient:
         try:
             order, settings, place = self._understand(message)
             if place.kit:  # at every order, so that a withdrawal stops a study under way
-                require_approval(place.state, settings)
+                require_approval(place.state, Terms(settings, place.scope))
+                spend_allowance(place.state, settings, order, message.arrays)
             if isinstance(order, orders.ReadinessOrder):
                 return Outbox(place.state.ledger).send(
                     order, readiness(place, _data_fault(place, settings)), {}
@@ -61,7 +62,8 @@ class SiteClient:
             cache = place.state.training_slices
             turn = core_turn(cache.stat().st_size if cache.exists() else 0, self._stop_if_aborted)
             with nullcontext() if isinstance(order, orders.MaskingOrder) else turn:
-                self._member = self._member or self._join(order, settings, place)
+                if not self._member or self._member.settings.identity() != settings.identity():
+                    self._member = self._join(order, settings, place)
                 report, arrays = self._member.perform(order, message.arrays, filters)
             return Outbox(place.state.ledger).send(order, report, arrays)
         except Exception as error:
@@ -94,7 +96,7 @@ class SiteClient:
         require_enough_sites(settings, limits)
         register = Register(place.kit.state, with_store(site, state)) if place.kit else None
         if settings.start_from and place.start and register and register.is_new:
-            inherit_subsets(place.start, site, state, settings, only_if_traced=True)
+            inherit_subsets(place.start, self._name, site, state, settings)
         splits = enrol(site, state, settings, register=register)
         require_enough_subjects(site, splits)
         participant = Participant(
@@ -107,12 +109,14 @@ class SiteClient:
             on_step=self._stop_if_aborted,
             pooled=[SiteState(state.root.with_name(name)) for name in settings.sites if pools],
             register=register,
+            secret_batches=bool(place.kit and not place.kit.repeatable),
         )
         masker = None
         if is_masked(settings):
-            credentials = Credentials(place.startup) if place.startup else None
-            masker = Masker(self._name, state.secrets, settings, credentials, floor=limits.min_sites_in_sum)
-        return Member(participant, masker, limits.min_steps_in_update)
+            masker = Masker(
+                self._name, state.secrets, settings, place.credentials, floor=limits.min_sites_in_sum
+            )
+        return Member(settings, participant, masker, limits.min_steps_in_update)
 
     def _stop_if_aborted(self) -> None:
         if self._aborted():

@@ -2,31 +2,41 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
 from fedlv.anatomy import structures_named
-from fedlv.data.scan import LabelledScan
+from fedlv.data.scan import LabelledBeat, LabelledScan
 from fedlv.data.site import Site
 from fedlv.data.splits import Splits
 from fedlv.files import read_json, write_json
-from fedlv.histogram import histogram_of, mean_histogram
+from fedlv.histogram import coarse, histogram_of, mean_histogram, quantiles_of
 from fedlv.hospital.state import SiteState
-from fedlv.learning.amplitude import amplitude_of
 from fedlv.learning.augment import CONTEXT
 from fedlv.learning.cache import SliceCache, discard_cache, is_cached, write_cache
-from fedlv.learning.crops import Preprocessing, Window, cavity_centre, content_box
+from fedlv.learning.crops import Preprocessing, cavity_centre, content_box
 from fedlv.learning.package import preprocessing_for
 from fedlv.protocol.faults import Fault, SiteError
 from fedlv.protocol.orders import MatchOrder
-from fedlv.protocol.reports import AmplitudeReport, HistogramReport, MatchReport
-from fedlv.settings import Settings
+from fedlv.schema import Record
+from fedlv.settings import Settings, Structures
+
+
+class TrainingSet(Record):
+    """The training scans in brief. `histogram` is their crops' mean in full detail, which never leaves."""
+
+    histogram: list[float]
+    training_subjects: int
+    training_scans: int
+    structures: Structures
+    phantom: bool
 
 
 def training_histogram(scans: Iterable[LabelledScan], settings: Settings) -> np.ndarray:
     """Step 1: the mean histogram of the scans' crops, before any matching."""
-    return _mean_histogram(scans, _unmatched(settings))
+    return _mean_histogram(scans, preprocessing_for(settings.changed(matching="none"), None))
 
 
 class SiteDataset:
@@ -52,7 +62,14 @@ class SiteDataset:
             self._on_scan()
             yield scan
 
-    def histogram(self) -> HistogramReport:
+    def beats(self, subset: str) -> Iterator[LabelledBeat]:
+        """The same with their cines, or as ED and ES pairs."""
+        subjects = set(self._splits[subset])
+        for beat in self._site.reader().beats(scan for scan in self._site.scans if scan.subject in subjects):
+            self._on_scan()
+            yield beat
+
+    def summary(self) -> TrainingSet:
         """Step 1."""
         path = self._state.cache / "summary.json"
         if not path.exists():
@@ -63,28 +80,20 @@ class SiteDataset:
                     labelled.append(set(scan.labelled))
                     yield scan
 
-            report = HistogramReport(
+            summary = TrainingSet(
                 histogram=training_histogram(noting_labels(), self._settings).tolist(),
                 training_subjects=len(self._splits["train"]),
                 training_scans=len(labelled),
                 structures=tuple(set().union(*labelled) & set(self._settings.structures)),
                 phantom=self._site.config.phantom,
             )
-            write_json(path, report.model_dump())
-        return HistogramReport.model_validate(read_json(path))
+            write_json(path, summary.model_dump())
+        return TrainingSet.model_validate(read_json(path))
 
-    def amplitude(self) -> AmplitudeReport:
-        """The mean Fourier amplitude of the training crops, each scan counting once."""
-        crops = _crops(self.scans("train"), _unmatched(self._settings))
-        total = np.zeros((self._settings.crop_size, self._settings.crop_size // 2 + 1))
-        for levels, _ in crops:
-            total += amplitude_of(levels).mean(axis=0)
-        return AmplitudeReport(amplitude=(total / self.histogram().training_scans).tolist())
-
-    def match(self, order: MatchOrder) -> MatchReport:
+    def match(self, order: MatchOrder) -> None:
         """Step 3: adopt the global histogram and preprocess the training slices with it."""
         path, target = self._state.histograms, {"global": order.histogram, "amplitude": order.amplitude}
-        if path.exists() and any(read_json(path).get(key) != value for key, value in target.items()):
+        if path.exists() and not _is_adopted(read_json(path), order):
             if self._state.checkpoints.exists() or self._state.model.exists():
                 raise SiteError(
                     Fault.SETTINGS_CHANGED,
@@ -95,13 +104,12 @@ class SiteDataset:
             path.unlink()
             self._open.clear()
         if not path.exists():
-            before = after = self.histogram().histogram
+            before = after = coarse(self.summary().histogram)
             preprocessing = preprocessing_for(self._settings, order.histogram, before)
             if preprocessing.rule != "percentile":
                 after = _mean_histogram(self.scans("train"), preprocessing).tolist()
             write_json(path, target | {"before": before, "after": after})
         self.training_slices()
-        return MatchReport(histogram=read_json(path)["after"])
 
     def preprocessing(self, *, for_site: bool) -> Preprocessing:
         """The rule of this site's own model, or else the global model's, which knows nothing of the site."""
@@ -129,18 +137,15 @@ class SiteDataset:
         return self._open[path]
 
 
-def _unmatched(settings: Settings) -> Preprocessing:
-    return preprocessing_for(settings.changed(matching="none"), None)
-
-
-def _crops(
-    scans: Iterable[LabelledScan], preprocessing: Preprocessing
-) -> Iterator[tuple[np.ndarray, Window]]:
-    for scan in scans:
-        window = preprocessing.window(cavity_centre(scan.mask), scan.spacing, content_box(scan.image))
-        yield preprocessing.levels(scan.image, window), window
+def _is_adopted(stored: dict[str, Any], order: MatchOrder) -> bool:
+    """A study that an earlier release began has a fine histogram here, and a coarse one on the server."""
+    adopted, ordered = (each and quantiles_of(each) for each in (stored["global"], order.histogram))
+    return adopted == ordered and stored.get("amplitude") == order.amplitude
 
 
 def _mean_histogram(scans: Iterable[LabelledScan], preprocessing: Preprocessing) -> np.ndarray:
-    crops = _crops(scans, preprocessing)
-    return mean_histogram([histogram_of(levels[(..., *window.inside())]) for levels, window in crops])
+    histograms = []
+    for scan in scans:
+        window = preprocessing.window(cavity_centre(scan.mask), scan.spacing, content_box(scan.image))
+        histograms.append(histogram_of(preprocessing.levels(scan.image, window)[(..., *window.inside())]))
+    return mean_histogram(histograms)

@@ -8,6 +8,7 @@ from fedlv.data.site import Site
 from fedlv.data.splits import Splits
 from fedlv.files import read_json
 from fedlv.hospital.state import SiteState
+from fedlv.hospital.subjects import kept_hearts, matching_hearts, read_hearts
 from fedlv.settings import Settings
 
 
@@ -47,13 +48,11 @@ def read_earlier_study(state: SiteState, site: Site) -> EarlierStudy:
     sent = ((state.histograms, "before"), (state.cache / "histogram.json", "histogram"))
     histogram = next((read_json(path)[key] for path, key in sent if path.exists()), None)
     used = {name for names in splits.values() for name in names}
-    if histogram and not used <= set(site.subjects):
-        from fedlv.hospital.cohort import CohortFinder  # it needs torch, which `check` does without
-
-        # Subjects may have been renamed, but the training histogram still shows who they are.
-        if trained := CohortFinder(site, settings).by_histogram(histogram):
-            splits = {subset: sorted(set(names) - trained) for subset, names in splits.items()}
-            splits["train"] = sorted(trained)
+    if not used <= set(site.subjects) and (hearts := kept_hearts(state)):  # some may have been renamed
+        today = {then: now for now, then in matching_hearts(read_hearts(site), hearts)}
+        splits = {
+            subset: sorted({today.get(name, name) for name in names}) for subset, names in splits.items()
+        }
     same_subjects = replace(site, rows=tuple(row for row in site.rows if row.subject in used))
     unchanged = same_subjects.fingerprint() == enrolment["data"]
     withheld = read_json(withheld_subsets(state)) if withheld_subsets(state).exists() else []

@@ -7,7 +7,7 @@ from typing import Any
 
 from fedlv.data.checks import inspect_site, require_sound
 from fedlv.data.site import Site
-from fedlv.data.splits import Splits, extend_splits
+from fedlv.data.splits import Splits
 from fedlv.data.store import forget_others
 from fedlv.files import read_json, write_bytes, write_json
 from fedlv.hospital.earlier_studies import stored_splits
@@ -28,7 +28,9 @@ def require_enough_subjects(site: Site, splits: Splits) -> None:
         raise SiteError(
             Fault.TOO_FEW_SUBJECTS,
             f"{site.folder}: {count} training subjects, but a site shares nothing from fewer than {needed}. "
-            f"Add subjects: a random split needs {2 * needed - 1} in all.",
+            f"Add subjects: a random split needs {needed + 2} in all."
+            + f" Or put {needed} in train, with a 'split' column in cases.csv."
+            * (len(site.subjects) >= needed),
         )
 
 
@@ -75,7 +77,7 @@ def enrol(
                     _keep_outputs(state, rounds)
                 write_json(state.enrolment, stored := stored | {"settings": enrolment["settings"]})
         if _has_same_data(enrolment, stored) and not settings.differences(stored["settings"]):
-            if "labels" in stored:
+            if "labels" in stored and not any(row.visit for row in site.rows):
                 return read_json(state.splits)["subjects"]
             if splits := _first_splits(site, state, checked=checked):
                 return splits
@@ -85,7 +87,7 @@ def enrol(
         require_enough_subjects(site, register.splits(state, settings.split_seed, binding=False))
         splits = register.splits(state, settings.split_seed)
     else:
-        splits = extend_splits(site.rows, settings.split_seed, state.inherited_subsets())
+        splits = site.split(settings.split_seed, state.inherited_subsets())
     state.enrolment.unlink(missing_ok=True)
     _clear_cache(site, state)
     write_json(state.splits, {"format_version": FORMAT_VERSION, "subjects": splits})
@@ -101,7 +103,7 @@ def rehearse(site: Site, state: SiteState, settings: Settings, register: Registe
     elif register:
         require_enough_subjects(site, register.splits(state, settings.split_seed, binding=False))
     else:
-        require_enough_subjects(site, extend_splits(site.rows, settings.split_seed, {}))
+        require_enough_subjects(site, site.split(settings.split_seed, {}))
 
 
 def _enrolment(site: Site, settings: Settings) -> dict[str, Any]:

@@ -24,8 +24,9 @@ _REMEDY = (
 def claim_state(state: Path, party: str, data: Path | None = None) -> None:
     """Make `state` the folder of `party`, a site's name or SERVER, or refuse before anything is written."""
     require_own_folders(state, party, scan_folders(data))
+    state.mkdir(parents=True, exist_ok=True, mode=0o700)
+    state.chmod(0o700)  # also one that was there already
     if owner_of(state) is None:
-        state.mkdir(parents=True, exist_ok=True, mode=0o700)
         write_bytes(state / OWNER_FILE, f"{party}\n".encode())
 
 

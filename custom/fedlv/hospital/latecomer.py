@@ -9,6 +9,7 @@ from fedlv.data.splits import SUBSETS, split_subjects
 from fedlv.errors import UserError
 from fedlv.files import claim_folder, exclusive, read_json, write_json
 from fedlv.hospital.enrolment import enrol, with_store
+from fedlv.hospital.inheritance import record_inheritance
 from fedlv.hospital.participant import personalize_alone
 from fedlv.hospital.state import FORMAT_VERSION, SiteState
 from fedlv.hospital.tracing import find_exposure
@@ -60,6 +61,7 @@ def personalize(
         if exposure.seen:
             site = _with_clean_test_set(site, exposure, settings.split_seed)
         splits = enrol(site, state, settings, checked=True)
+        record_inheritance(state, exposure, {})
         if not (splits["train"] and splits["validation"]):
             raise UserError(
                 f"{folder}: fine-tuning needs training and validation subjects, so at least 4 in all."
@@ -91,19 +93,19 @@ def _with_clean_test_set(site: Site, exposure: Exposure, seed: int) -> Site:
     if subsets == drawn:
         return site
     if "test" not in subsets.values():
-        # Subjects that are surely new to the model are the only fair test that is left.
-        subsets |= {subject: "test" for subject, role in exposure.roles.items() if role in UNSEEN}
+        # Subjects that no record ties to the model are the only test that is left.
+        subsets |= {name: "test" for name, role in exposure.roles.items() if role in (*UNSEEN, "unchecked")}
     if "test" not in subsets.values():
         raise UserError(
             f"{site.folder}: this site took part in training the model, and none of its subjects is known to "
-            "have been held out, so there would be no fair test. Give the package in its run folder, beside "
-            "sites/SITE/ with the site's splits.json and study.json. If this is another hospital that has "
-            "the same name, rename its folder."
+            "have been held out, so there would be no fair test. Give the package where it lies beside "
+            "the site's records: RUN/global, or STATE/STUDY/global in a deployment. If this is another "
+            "hospital that has the same name, rename its folder."
         )
     return site.with_splits({name: [each for each in subsets if subsets[each] == name] for name in SUBSETS})
 
 
 def _in_words(exposure: Exposure) -> str:
     if "unchecked" in exposure.roles.values():
-        return f"{exposure} If the site took part and has changed since, some test subjects may not be new."
+        return f"{exposure} If any of them trained it, the test scores are too good."
     return f"{exposure} Only subjects new to the model are tested." if exposure.seen else str(exposure)

@@ -3,11 +3,12 @@
 import hashlib
 import json
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from cryptography.exceptions import InvalidTag
+from cryptography.exceptions import InvalidSignature, InvalidTag
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 from pydantic import BaseModel, ConfigDict
 
@@ -15,27 +16,46 @@ from fedlv.checkpoint import Weights
 from fedlv.files import write_bytes
 from fedlv.hospital.credentials import Credentials
 from fedlv.protocol.faults import Fault, SiteError
-from fedlv.protocol.masks import add_mask, agreed_key, encode, public_key, threshold_for
-from fedlv.protocol.orders import SharesOrder, TrainingOrder, UnmaskOrder
-from fedlv.protocol.reports import NONCE_BYTES, KeyReport, SharesReport, UnmaskReport
+from fedlv.protocol.masks import (
+    add_mask,
+    agreed_key,
+    digest_of,
+    encode,
+    pairwise_seed,
+    public_key,
+    threshold_for,
+)
+from fedlv.protocol.orders import ConfirmOrder, SharesOrder, UnmaskOrder
+from fedlv.protocol.reports import NONCE_BYTES, ConfirmReport, KeyReport, SharesReport, UnmaskReport
 from fedlv.protocol.secret_sharing import SECRET_BYTES, SHARE_BYTES, split
 from fedlv.settings import Settings
 
 
-class _Secrets(BaseModel):
-    """On disk, because a task may run in a fresh process. All but `summed` are replaced at each start."""
-
+class _Stored(BaseModel):
     model_config = ConfigDict(ser_json_bytes="hex", val_json_bytes="hex")
 
-    # By the digest of each round that was unmasked here: the digest of the sites in its sum.
-    summed: dict[str, str] = {}
-    channel_key: bytes = b""
-    peers: dict[str, KeyReport] = {}  # this site too
-    members: list[str] = []  # of the coming round
+
+class _Round(_Stored):
+    """From a deal to the unmasking. Under one set of keys the numbers only rise, so a deal serves once."""
+
+    number: int
+    members: list[str] = []  # none until it is dealt
     mask_key: bytes = b""  # this and the seed are wiped once they have masked an update
     seed: bytes = b""
-    masked_round: str = ""  # a digest of its number and of the weights that it began with
+    weights_digest: str = ""
     held: dict[str, bytes] = {}  # for each member: a share of its mask key, then one of its seed
+    confirmed: list[str] = []
+
+
+class _Secrets(_Stored):
+    """On disk, because a task may run in a fresh process. The first two outlast every restart."""
+
+    released: dict[int, str] = {}  # by round: a digest of the sites over which it was unmasked
+    trained_from: dict[int, int] = {}  # by round: the earlier one whose optimiser state it began with
+    channel_key: bytes = b""
+    confirming_key: bytes = b""
+    keys: dict[str, KeyReport] = {}  # of the peers and of this site
+    round: _Round = _Round(number=-1)
 
 
 class Masker:
@@ -47,99 +67,116 @@ class Masker:
         self._name, self._path, self._settings = name, path, settings
         self._credentials, self._floor = credentials, floor
 
-    def advertise(self, weight: float) -> KeyReport:
-        """A new key for the channels to the peers, signed together with this site's weight and floor."""
+    def advertise(self, number: int, weight: float) -> KeyReport:
+        """New keys for the rounds from `number` on, signed together with this site's weight and floor."""
         with self._secrets() as kept:
-            kept.channel_key, kept.members, kept.held = secrets.token_bytes(SECRET_BYTES), [], {}
-            report = KeyReport(key=public_key(kept.channel_key), weight=weight, floor=self._floor)
+            kept.channel_key, kept.confirming_key, kept.round = _secret(), _secret(), _Round(number=number)
+            confirming = Ed25519PrivateKey.from_private_bytes(kept.confirming_key).public_key()
+            report = KeyReport(
+                key=public_key(kept.channel_key),
+                confirming_key=confirming.public_bytes_raw(),
+                weight=weight,
+                floor=self._floor,
+            )
             if self._credentials:
-                certificate, signature = self._credentials.sign(self._statement(self._name, report))
+                certificate, signature = self._credentials.sign(self._statement(self._name, report, number))
                 report = report.model_copy(update={"certificate": certificate, "signature": signature})
-            kept.peers = {self._name: report}
+            kept.keys = {self._name: report}
         return report
 
     def share(self, order: SharesOrder) -> SharesReport:
         """Check the peers' keys, and deal the first round's shares."""
         with self._secrets() as kept:
+            _require(not kept.round.members, "The server asked for a second deal under the same keys.")
+            _require(order.keys.get(self._name) == kept.keys.get(self._name, ...), "Our key was replaced.")
             for site, peer in order.keys.items():
-                signed = not self._credentials or self._credentials.vouches_for(
-                    site, self._statement(site, peer), peer.certificate, peer.signature
-                )
-                _require(signed and site in self._settings.sites, f"The key given for {site} is not its own.")
-            _require(order.keys.get(self._name) == kept.peers.get(self._name, ...), "Our key was replaced.")
-            kept.peers = order.keys
-            return self._deal(kept, sorted(order.keys))
+                _require(site in self._settings.sites, f"{site} is no site of this study.")
+                if self._credentials:
+                    statement = self._statement(site, peer, kept.round.number)
+                    self._credentials.require_signed(site, statement, peer.certificate, peer.signature)
+            kept.keys = order.keys
+            return self._deal(kept, kept.round.number, sorted(order.keys))
 
-    def mask(self, order: TrainingOrder, weights: Weights, change: Weights) -> Weights:
-        """The `change` to `weights`, weighted, under this site's own mask and one for each peer."""
+    def mask(
+        self, change: Weights, number: int, dealt: Mapping[str, SharesReport], weights: Weights, previous: int
+    ) -> Weights:
+        """Round `number`'s `change` to `weights`, weighted, under this site's mask and one for each peer."""
         with self._secrets() as kept:
-            _require(bool(kept.seed), "The server asked for a second update under the same masks.")
-            _require(sorted(order.dealt) == kept.members, "The server did not pass on every site's shares.")
-            kept.held = {
-                site: self._open(kept, site, dealt.mask_key, dealt.sealed[0])
-                for site, dealt in order.dealt.items()
-            }
-            total = sum(kept.peers[site].weight for site in kept.members)
-            words = encode(change, kept.peers[self._name].weight / total)
-            add_mask(words, kept.seed)
-            for site in set(kept.members) - {self._name}:
-                seed = agreed_key(kept.mask_key, order.dealt[site].mask_key, "mask")
+            now = kept.round
+            _require(bool(now.seed), "The server asked for a second update under the same masks.")
+            _require(number == now.number, f"The masks are for round {now.number}, not {number}.")
+            _require(sorted(dealt) == now.members, "The server did not pass on every site's shares.")
+            # Two sums in which only this site trained otherwise would differ by its work alone.
+            repeated = kept.trained_from.setdefault(number, previous) == previous
+            _require(repeated, f"The server asked for round {number} again, from another state.")
+            now.held = {site: self._open(kept, site, deal) for site, deal in dealt.items()}
+            now.weights_digest = digest_of(weights)
+            total = sum(kept.keys[site].weight for site in now.members)
+            words = encode(change, kept.keys[self._name].weight / total)
+            add_mask(words, now.seed)
+            for site in set(now.members) - {self._name}:
+                seed = pairwise_seed(now.mask_key, dealt[site].mask_key, number, now.weights_digest)
                 add_mask(words, seed, subtract=site < self._name)
-            kept.mask_key, kept.seed = b"", b""
-            kept.masked_round = _digest(
-                b"%d" % order.round, *(weights[name].tobytes() for name in sorted(weights))
-            )
+            now.mask_key, now.seed = b"", b""
         return words
+
+    def confirm(self, order: ConfirmOrder) -> ConfirmReport:
+        """The consistency check. A site signs one list a round, so only one can have a majority."""
+        with self._secrets() as kept:
+            kept.round.confirmed = self._summed(kept, order.sites)
+            key = Ed25519PrivateKey.from_private_bytes(kept.confirming_key)
+            return ConfirmReport(signature=key.sign(_confirmation(kept, kept.round.confirmed)))
 
     def unmask(self, order: UnmaskOrder) -> UnmaskReport:
         """For each member one share, never both: of its seed if it is in the sum, and else of its mask key.
 
-        None at all for a sum of too few, or for a round that was once summed over other sites: the server
-        could subtract the two. The shares for the next round are dealt in any case.
+        None at all for a sum that too few confirmed, or for a round that was once summed over other sites:
+        the server could subtract the two. The shares for the next round are dealt in any case.
         """
         with self._secrets() as kept:
-            summed, released = sorted(set(order.sites)), None
-            _require(
-                bool(kept.held) and self._name in summed and set(summed) <= set(kept.members), "No such sum."
-            )
-            sites = _digest(json.dumps(summed).encode())
-            if (
-                len(summed) >= self._threshold(kept)
-                and kept.summed.setdefault(kept.masked_round, sites) == sites
-            ):
+            now, summed, released = kept.round, self._summed(kept, order.sites), None
+            signers = [site for site in summed if _confirms(kept, site, summed, order.confirmations)]
+            # A sum of all needs no confirming, since it releases no mask key.
+            agreed = summed == now.members or len(signers) >= self._threshold(kept, now.members)
+            if agreed and kept.released.setdefault(now.number, _digest(summed)) == _digest(summed):
                 parts = {True: slice(SHARE_BYTES, None), False: slice(SHARE_BYTES)}
-                released = [kept.held[site][parts[site in summed]] for site in kept.members]
-            return UnmaskReport(shares=released, dealt=self._deal(kept, summed))
+                released = [now.held[site][parts[site in summed]] for site in now.members]
+            return UnmaskReport(shares=released, dealt=self._deal(kept, now.number + 1, summed))
 
-    def _deal(self, kept: _Secrets, members: Sequence[str]) -> SharesReport:
+    def _summed(self, kept: _Secrets, sites: Sequence[str]) -> list[str]:
+        now, summed = kept.round, sorted(set(sites))
+        _require(bool(now.held) and self._name in summed and set(summed) <= set(now.members), "No such sum.")
+        _require(now.confirmed in ([], summed), "The server gave two lists of the sites in one sum.")
+        return summed
+
+    def _deal(self, kept: _Secrets, number: int, members: list[str]) -> SharesReport:
         """New secrets for one round among `members`, and each member's shares of them, sealed for it."""
-        kept.members, kept.held = list(members), {}
-        if len(members) < (threshold := self._threshold(kept)):
+        if len(members) < (threshold := self._threshold(kept, members)):
             raise SiteError(Fault.TOO_FEW_SITES, f"A sum needs {threshold} sites, but has {len(members)}.")
-        kept.mask_key, kept.seed = secrets.token_bytes(SECRET_BYTES), secrets.token_bytes(SECRET_BYTES)
-        public, sealed = public_key(kept.mask_key), []
-        shares = (split(secret, len(members), threshold) for secret in (kept.mask_key, kept.seed))
+        now = kept.round = _Round(number=number, members=members, mask_key=_secret(), seed=_secret())
+        public, sealed = public_key(now.mask_key), []
+        shares = (split(secret, len(members), threshold) for secret in (now.mask_key, now.seed))
         for site, of_key, of_seed in zip(members, *shares, strict=True):
-            nonce, context = secrets.token_bytes(NONCE_BYTES), _context(self._name, site, public, members)
+            nonce, context = secrets.token_bytes(NONCE_BYTES), _about(kept, self._name, site, public.hex())
             sealed.append(nonce + _channel(kept, site).encrypt(nonce, of_key + of_seed, context))
         return SharesReport(mask_key=public, sealed=sealed)
 
-    def _open(self, kept: _Secrets, site: str, mask_key: bytes, sealed: bytes) -> bytes:
-        """The seal also proves that `site` chose this mask key, for these members."""
-        context = _context(site, self._name, mask_key, kept.members)
+    def _open(self, kept: _Secrets, site: str, deal: SharesReport) -> bytes:
+        """The seal also proves that `site` chose this mask key, for this round and these members."""
+        sealed, context = deal.sealed[0], _about(kept, site, self._name, deal.mask_key.hex())
         try:
             return _channel(kept, site).decrypt(sealed[:NONCE_BYTES], sealed[NONCE_BYTES:], context)
         except InvalidTag:
             raise SiteError(
-                Fault.BAD_KEY, f"The mask key or shares given for {site} are not its own."
+                Fault.BAD_KEY, f"The mask key or shares given for {site} are not its own for this round."
             ) from None
 
-    def _threshold(self, kept: _Secrets) -> int:
-        return threshold_for(self._settings, [kept.peers[site].floor for site in kept.members])
+    def _threshold(self, kept: _Secrets, members: Sequence[str]) -> int:
+        return threshold_for(self._settings, [kept.keys[site].floor for site in members])
 
-    def _statement(self, site: str, report: KeyReport) -> bytes:
-        study = self._settings.identity()
-        return json.dumps(["fedlv key", site, report.key.hex(), report.weight, report.floor, study]).encode()
+    def _statement(self, site: str, report: KeyReport, number: int) -> bytes:
+        signed = report.model_dump(mode="json", exclude={"certificate", "signature"})
+        return json.dumps(["fedlv key", site, number, signed, self._settings.identity()]).encode()
 
     @contextmanager
     def _secrets(self) -> Iterator[_Secrets]:
@@ -155,13 +192,34 @@ def _require(condition: bool, problem: str) -> None:
         raise SiteError(Fault.BAD_KEY, f"{problem} Nothing was sent. Tell the consortium's coordinator.")
 
 
-def _digest(*parts: bytes) -> str:
-    return hashlib.sha256(b"".join(parts)).hexdigest()[:16]
+def _secret() -> bytes:
+    return secrets.token_bytes(SECRET_BYTES)
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:32]
 
 
 def _channel(kept: _Secrets, site: str) -> ChaCha20Poly1305:
-    return ChaCha20Poly1305(agreed_key(kept.channel_key, kept.peers[site].key, "channel"))
+    return ChaCha20Poly1305(agreed_key(kept.channel_key, kept.keys[site].key, "channel"))
 
 
-def _context(sender: str, receiver: str, mask_key: bytes, members: Sequence[str]) -> bytes:
-    return json.dumps([sender, receiver, mask_key.hex(), members]).encode()
+def _about(kept: _Secrets, *words: object) -> bytes:
+    """`words`, bound to the round, to its members and to their keys."""
+    members = [(site, kept.keys[site].key.hex()) for site in kept.round.members]
+    return json.dumps([kept.round.number, members, *words]).encode()
+
+
+def _confirmation(kept: _Secrets, summed: list[str]) -> bytes:
+    return _about(kept, "fedlv sum", kept.round.weights_digest, summed)
+
+
+def _confirms(kept: _Secrets, site: str, summed: list[str], signatures: Mapping[str, bytes]) -> bool:
+    if site not in signatures:
+        return False
+    try:
+        key = Ed25519PublicKey.from_public_bytes(kept.keys[site].confirming_key)
+        key.verify(signatures[site], _confirmation(kept, summed))
+    except InvalidSignature:
+        return False
+    return True

@@ -8,8 +8,11 @@ from fedlv.hospital.masking import Masker
 from fedlv.hospital.participant import Participant
 from fedlv.protocol import orders
 from fedlv.protocol.faults import Fault, SiteError
+from fedlv.protocol.masks import shares_histogram
+from fedlv.protocol.reports import BandsReport
 from fedlv.protocol.updates import update_problem
 from fedlv.schema import Record
+from fedlv.settings import Settings
 
 # The hospital's own privacy filters: from a change in the weights and its number of steps, to what may leave.
 Filters = Callable[[Weights, int], Weights]
@@ -19,6 +22,7 @@ Filters = Callable[[Weights, int], Weights]
 class Member:
     """`masker` is None in a study that does not mask. `min_steps` is the site's floor on an update."""
 
+    settings: Settings
     participant: Participant
     masker: Masker | None
     min_steps: int
@@ -29,16 +33,19 @@ class Member:
         match order:
             case orders.HistogramOrder():
                 return participant.histogram(), {}
-            case orders.AmplitudeOrder():
-                return participant.amplitude(), {}
+            case orders.BandsOrder() if masker and shares_histogram(self.settings):
+                bands = participant.bands()
+                return BandsReport(), masker.mask(bands, orders.HISTOGRAM_ROUND, order.dealt, {}, 0)
             case orders.MatchOrder():
                 return participant.match(order)
             case orders.KeyOrder() if masker:
-                return masker.advertise(participant.weight_in_mean()), {}
+                return masker.advertise(order.round, self._weight_in(order.round)), {}
             case orders.SharesOrder() if masker:
                 return masker.share(order), {}
             case orders.TrainingOrder():
                 return self._train(order, weights, filters)
+            case orders.ConfirmOrder() if masker:
+                return masker.confirm(order), {}
             case orders.UnmaskOrder() if masker:
                 return masker.unmask(order), {}
             case orders.ValidationOrder():
@@ -48,6 +55,11 @@ class Member:
             case orders.EvaluationOrder():
                 return participant.test(order, weights), {}
         raise SiteError(Fault.BAD_CONFIGURATION, f"This study has no use for the task {order.task}.")
+
+    def _weight_in(self, number: int) -> float:
+        if number == orders.HISTOGRAM_ROUND:
+            return self.participant.histogram().weight(self.settings)
+        return self.participant.weight_in_mean()
 
     def _train(
         self, order: orders.TrainingOrder, weights: Weights, filters: Filters
@@ -66,4 +78,4 @@ class Member:
             raise SiteError(
                 Fault.BAD_CONFIGURATION, f"After the site's privacy filters, the update {problem}."
             )
-        return report, self.masker.mask(order, weights, change)
+        return report, self.masker.mask(change, order.round, order.dealt, weights, order.previous)

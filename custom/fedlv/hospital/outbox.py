@@ -13,7 +13,7 @@ from fedlv.protocol.faults import Fault
 from fedlv.protocol.masks import WORDS
 from fedlv.protocol.message import Message, report_message
 from fedlv.protocol.orders import Order
-from fedlv.protocol.reports import FaultReport, MatchReport, TrainingReport
+from fedlv.protocol.reports import BandsReport, FaultReport, MatchReport, TrainingReport
 from fedlv.schema import Record
 
 
@@ -27,11 +27,11 @@ class Outbox:
         """The answer to `order`. Anything but the report that it declares is a `TypeError`."""
         if type(report) is not order.report or self._ledger is None:
             raise TypeError(f"{type(report).__name__} is not a declared answer to this task")
-        if arrays and not isinstance(report, TrainingReport | MatchReport):
+        if arrays and not isinstance(report, TrainingReport | MatchReport | BandsReport):
             raise TypeError("this report carries no arrays")
         forms = {name: values.dtype for name, values in arrays.items()}
         masked = forms == WORDS
-        if not masked and any(dtype != np.float32 for dtype in forms.values()):
+        if not masked and (isinstance(report, BandsReport) or {*forms.values()} - {np.dtype(np.float32)}):
             raise TypeError("only float32 weights, or a masked update, are sent")
         checked = order.report.model_validate(report.model_dump())
         trained = bool(arrays) and isinstance(report, TrainingReport)

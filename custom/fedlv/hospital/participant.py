@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from fedlv.checkpoint import Weights
 from fedlv.data.site import Site
 from fedlv.data.splits import Splits
 from fedlv.files import write_bytes
-from fedlv.histogram import BINS, matching_map
+from fedlv.histogram import histogram_from, in_bands, quantiles_of
 from fedlv.hospital.dataset import SiteDataset
 from fedlv.hospital.description import describe_cohort
 from fedlv.hospital.enrolment import with_store
@@ -18,20 +19,21 @@ from fedlv.hospital.evaluation import evaluate, missed_cases
 from fedlv.hospital.register import Register, Withheld
 from fedlv.hospital.round_state import RoundState
 from fedlv.hospital.state import SiteState
+from fedlv.hospital.subjects import keep_hearts
 from fedlv.learning.cache import SliceCache
 from fedlv.learning.device import choose_device, describe_device
 from fedlv.learning.network import get_weights, output_layer, set_weights, weight_names
 from fedlv.learning.package import Model
 from fedlv.learning.trainer import Trainer, steps_in
 from fedlv.learning.validation import Validation, validate
-from fedlv.measures.means import MAX_COUNT, DiceScores
+from fedlv.measures.means import MAX_COUNT, DiceByStructure
 from fedlv.measures.scores import summarise_models
 from fedlv.methods import LocalTraining, method_for
+from fedlv.papillary import convention_in
 from fedlv.protocol.faults import Fault, SiteError
-from fedlv.protocol.masks import random_stream
+from fedlv.protocol.masks import is_masked, shares_histogram
 from fedlv.protocol.orders import EvaluationOrder, FineTuningOrder, MatchOrder, TrainingOrder, ValidationOrder
 from fedlv.protocol.reports import (
-    AmplitudeReport,
     EvaluationReport,
     FineTuningReport,
     HistogramReport,
@@ -49,7 +51,8 @@ class Participant:
 
     `on_step` runs between scans and batches, and may raise to stop. `pooled` names the sites whose slices
     this one trains on, in a centralised simulation. The `register` withholds the means that, beside those of
-    the site's earlier studies, would single out a few subjects.
+    the site's earlier studies, would single out a few subjects. With `secret_batches`, nobody outside the
+    site can choose or repeat its batches.
     """
 
     def __init__(
@@ -64,10 +67,12 @@ class Participant:
         on_step: Callable[[], None] = lambda: None,
         pooled: Sequence[SiteState] = (),
         register: Register | None = None,
+        secret_batches: bool = False,
     ) -> None:
         self._name, self._state, self._settings = name, state, settings
         self._min_scored, self._pooled = min_scored, pooled
-        self._register = register
+        self._register, self._splits = register, splits
+        self._stream = state.batch_secret() if secret_batches else _public_stream(name, settings)
         self._method = method_for(settings)
         self._device = choose_device(site.config.device)
         write_bytes(state.device, f"{describe_device(self._device)}\n".encode())
@@ -76,7 +81,7 @@ class Participant:
         self._site = with_store(site, state)
         self.data = SiteDataset(self._site, splits, state, settings, self._device, on_step)
         self._withheld = (
-            register.clear(state, splits, self.data.histogram().histogram) if register else Withheld()
+            register.clear(state, splits, self.data.summary().histogram) if register else Withheld()
         )
         self._trainer = Trainer(settings, self._device, on_step)
         self._network = network = self._trainer.network
@@ -87,24 +92,25 @@ class Participant:
 
     def histogram(self) -> HistogramReport:
         """Step 1."""
-        report, earlier = self.data.histogram(), self._withheld.histogram
-        return report.model_copy(update={"histogram": list(earlier)}) if earlier else report
+        in_the_clear = shares_histogram(self._settings) and not is_masked(self._settings)
+        doubts = self._state.inherited_doubts()
+        return HistogramReport(
+            **self.data.summary().model_dump(exclude={"histogram"}),
+            quantiles=self._quantiles() if in_the_clear else None,
+            papillary_muscles=self._site.config.papillary_muscles,
+            test_may_be_seen=any(doubts.get(subject) == "unknown" for subject in self._splits["test"]),
+        )
 
-    def amplitude(self) -> AmplitudeReport:
-        """Only a study whose method needs it gets an answer."""
-        if not self._method.shares_amplitude:
-            raise SiteError(Fault.BAD_CONFIGURATION, "This study's method has no use for an amplitude.")
-        return AmplitudeReport(amplitude=None) if "train" in self._withheld.subsets else self.data.amplitude()
+    def bands(self) -> Weights:
+        """This site's part of a masked step 2."""
+        return {"bands": in_bands(histogram_from(self._quantiles()))}
 
     def match(self, order: MatchOrder) -> tuple[MatchReport, Weights]:
         """Step 3. The first weights depend on the seed alone."""
-        report = self.data.match(order)
-        if self._withheld.histogram:  # send only what follows from the two histograms that the server has
-            matched = np.array(self._withheld.histogram)
-            if order.histogram and self._settings.matching != "none":
-                matched = np.bincount(matching_map(matched, np.array(order.histogram)), matched, BINS)
-            report = MatchReport(histogram=matched.clip(0, 1).tolist())
-        return report, self._first_shared if order.first_weights else {}
+        self.data.match(order)
+        if not self._state.hearts.exists():
+            keep_hearts(self._site, self._state)
+        return MatchReport(), self._first_shared if order.first_weights else {}
 
     def train(self, order: TrainingOrder, weights: Weights) -> tuple[TrainingReport, Weights]:
         """Step 4. Returns the change in the shared weights."""
@@ -157,18 +163,24 @@ class Participant:
             raise SiteError(Fault.DIVERGED, "Fine-tuning diverged. Lower fine_tune_rate.")
         gained = (after.means().mean or 0) > (before.means().mean or 0)
         fine_tuned = gained and not all(np.array_equal(tuned[name], start[name]) for name in start)
+        contoured = self._site.config.papillary_muscles
         Model.trained_with(
             self._settings,
             tuned if gained else start,
             self.data.preprocessing(for_site=True) if gained else first_rule,
-            learnt=self.data.histogram().structures if self._has_own_output else order.learnt,
+            learnt=self.data.summary().structures if self._has_own_output else order.learnt,
             kind="personalized",
             site=self._name,
             fine_tuned=fine_tuned,
-            referee=start if fine_tuned and not self.data.training_slices().shows_the_ends() else None,
             sites=order.sites,
-            cohorts=order.cohorts,
+            papillary_muscles=contoured if fine_tuned or self._has_own_output else order.papillary_muscles,
+            site_papillary_muscles=contoured,
         ).save(self._state.model)
+        if self._register and not has_local_layers:  # beside the site's records, which say who trained it
+            origin = order.model_dump(exclude={"previous"})
+            Model.trained_with(self._settings, weights, first_rule, kind="global", **origin).save(
+                self._state.global_model
+            )
         shown = before.means(self._floor("validation"))
         return FineTuningReport(
             before=shown,
@@ -188,8 +200,8 @@ class Participant:
             same_rule = model.description.preprocessing == packaged.description.preprocessing
             unchanged = same_rule and len(checksums) == 1
             shared = personalized if unchanged else Segmenter(model, self._device)
-        phantom = self.data.histogram().phantom
-        scores = evaluate(personalized, shared, self.data.scans("test"), self._state, phantom=phantom)
+        phantom = self.data.summary().phantom
+        scores = evaluate(personalized, shared, self.data.beats("test"), self._state, phantom=phantom)
         floor = self._floor("test")
         if self._register and floor < MAX_COUNT:
             missed = missed_cases(scores)
@@ -200,6 +212,9 @@ class Participant:
         return EvaluationReport(
             global_model=means.get("global"), personalized=means["personalized"], cohort=cohort
         )
+
+    def _quantiles(self) -> list[int]:
+        return quantiles_of(self._withheld.histogram or self.data.summary().histogram)
 
     def _floor(self, subset: str) -> int:
         """How many subjects must stand behind a mean of this subset, or of "all", for it to leave."""
@@ -217,16 +232,21 @@ class Participant:
     def _local_training(self, carried: RoundState) -> LocalTraining:
         pooled = [state.training_slices for state in self._pooled]
         slices = SliceCache(pooled, self._device) if pooled else self.data.training_slices()
-        return LocalTraining(random_stream(self._name, self._settings), self._trainer, slices, carried.kept)
+        return LocalTraining(self._stream, self._trainer, slices, carried.kept)
 
     def _validate(self, *, for_site: bool) -> Validation:
         return validate(self._network, self.data.validation_slices(for_site=for_site), self._trainer.on_batch)
 
-    def _validate_round(self, carried: RoundState) -> DiceScores:
+    def _validate_round(self, carried: RoundState) -> DiceByStructure:
         scores = self._validate(for_site=bool(self._local_names))
         if self._local_names:
             carried.keep_if_best(get_weights(self._network), scores.means().mean)
         return scores.means(self._floor("validation"))
+
+
+def _public_stream(site: str, settings: Settings) -> str:
+    """What seeds the batches of a simulation, beside the study's seed."""
+    return f"{site}/{settings.study}" if is_masked(settings) else site
 
 
 def personalize_alone(
@@ -237,7 +257,8 @@ def personalize_alone(
     described = model.description
     participant.match(MatchOrder(**described.preprocessing.model_dump(include={"histogram", "amplitude"})))
     learnt = tuple(structure.name for structure in model.structures)
-    origin = {key: described.provenance.get(key, ()) for key in ("sites", "cohorts")}
+    origin: dict[str, Any] = {"sites": described.provenance.get("sites", ())}
+    origin["papillary_muscles"] = convention_in(described.provenance)
     given = None if described.provenance.get("kind") == "global" else model
     tuning = participant.fine_tune(FineTuningOrder(learnt=learnt, **origin), model.weights, given)
     return tuning, participant.test(EvaluationOrder(learnt=learnt), model.weights, given)

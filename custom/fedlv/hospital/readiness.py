@@ -1,7 +1,5 @@
 """What an approved site tells the coordinator before a study. It fixes no split, and changes no study."""
 
-from cryptography import x509
-
 from fedlv import __version__
 from fedlv.hospital.state import SitePlace
 from fedlv.protocol.faults import Fault
@@ -10,8 +8,5 @@ from fedlv.protocol.reports import ReadinessReport
 
 def readiness(place: SitePlace, data_fault: Fault | None) -> ReadinessReport:
     """The site's release, its certificate's last day, and the code for whatever is wrong with its data."""
-    certificate = place.startup and x509.load_pem_x509_certificate(
-        (place.startup / "client.crt").read_bytes()
-    )
-    expires = certificate.not_valid_after_utc.date() if certificate else None
+    expires = place.credentials.certificate.not_valid_after_utc.date() if place.credentials else None
     return ReadinessReport(release=__version__, certificate_expires=expires, data_fault=data_fault)

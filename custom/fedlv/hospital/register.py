@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fedlv.data.site import Site
-from fedlv.data.splits import SUBSETS, Splits, extend_splits
+from fedlv.data.splits import SUBSETS, Splits
 from fedlv.files import atomic_writer, exclusive, read_json, write_json
 from fedlv.hospital.differencing import UNKNOWN_VERSION, exposes_few
 from fedlv.hospital.earlier_studies import EarlierStudy, read_earlier_study, withheld_subsets
@@ -45,8 +45,8 @@ class Register:
 
     @property
     def is_new(self) -> bool:
-        """Whether it has yet to split any study."""
-        return not (self._root / FOLDER / _RECORD).exists()
+        """Whether it has yet to split or to find any study."""
+        return not ((self._root / FOLDER / _RECORD).exists() or self._studies())
 
     def splits(self, state: SiteState, seed: int, *, binding: bool = True) -> Splits:
         """The splits of a new study, in which every known patient keeps their subset.
@@ -65,7 +65,7 @@ class Register:
             known = {
                 name: each for name, heart in self._hearts.items() if (each := record["subsets"].get(heart))
             }
-            splits = extend_splits(self._site.rows, seed, state.inherited_subsets() | known)
+            splits = self._site.split(seed, state.inherited_subsets() | known)
             record["subsets"] |= {self._hearts[name]: subset for subset in splits for name in splits[subset]}
             record["studies"] = sorted({*record["studies"], state.root.name})
         return splits
@@ -128,7 +128,7 @@ class Register:
             for name, subject in subjects.items():
                 heart = self._hearts.setdefault(name, str(len(record["names"])))
                 record["names"][heart], textures[heart] = name, subject.texture
-            for enrolment in sorted(self._root.glob(f"*/{SiteState(Path()).enrolment}")):
+            for enrolment in self._studies():
                 if enrolment.parent.name not in record["studies"]:
                     self._take_in(read_earlier_study(SiteState(enrolment.parent), self._site))
                     record["studies"].append(enrolment.parent.name)
@@ -138,6 +138,9 @@ class Register:
             with atomic_writer(pictures) as file:
                 np.savez_compressed(file, **textures)
             write_json(path, record)
+
+    def _studies(self) -> list[Path]:
+        return sorted(self._root.glob(f"*/{SiteState(Path()).enrolment}"))
 
     def _take_in(self, study: EarlierStudy) -> None:
         """A study that the register lacks. Of two subsets, a patient keeps the more exposed."""

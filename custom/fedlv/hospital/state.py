@@ -1,10 +1,13 @@
 """The folder in which a site keeps its side of one study."""
 
+import secrets
 from dataclasses import dataclass
 from pathlib import Path
 
 from fedlv.data.config import KitConfig
-from fedlv.files import read_json
+from fedlv.files import read_json, write_bytes
+from fedlv.hospital.credentials import Credentials
+from fedlv.measures.exposure import Role
 
 FORMAT_VERSION = 1
 
@@ -33,6 +36,15 @@ class SiteState:
     def inherited_subsets(self) -> dict[str, str]:
         """Those subsets by subject, if there are any."""
         return read_json(self.inherited)["subsets"] if self.inherited.exists() else {}
+
+    def inherited_doubts(self) -> dict[str, Role]:
+        """The subjects of whom no record says what they were to that model: `unknown` or `unchecked`."""
+        return read_json(self.inherited).get("doubts", {}) if self.inherited.exists() else {}
+
+    @property
+    def hearts(self) -> Path:
+        """A coarse pattern of each subject's chest, by which the site knows them under any name."""
+        return self.root / "hearts.npz"
 
     @property
     def histograms(self) -> Path:
@@ -63,6 +75,24 @@ class SiteState:
     def secrets(self) -> Path:
         """The keys and shares of secure aggregation, in a folder that only this user can open."""
         return self.root / "masking" / "secrets.json"
+
+    def batch_secret(self) -> str:
+        """Made once a study. Two studies with the same batches, one less a site, would give its update."""
+        path = self.secrets.with_name("batches")
+        if not path.exists():
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            write_bytes(path, secrets.token_hex().encode())
+        return path.read_text()
+
+    @property
+    def global_model(self) -> Path:
+        """In a deployment, the site's copy of the global model package."""
+        return self.root / "global"
+
+    @property
+    def allowance(self) -> Path:
+        """The digests of the weights that the site has worked on, which its approval limits."""
+        return self.root / "allowance.json"
 
     @property
     def model(self) -> Path:
@@ -97,10 +127,11 @@ class SiteState:
 
 @dataclass(frozen=True)
 class SitePlace:
-    """Where a site's data are, and where it keeps one study. The last three are None in a simulation."""
+    """Where a site's data are, and where it keeps one study. The rest are a deployment's."""
 
     data: Path
     state: SiteState
     kit: KitConfig | None = None
-    startup: Path | None = None  # the kit's folder of certificates
+    credentials: Credentials | None = None
     start: Path | None = None  # where the job would hold a model to start from
+    scope: str = ""  # the job's choice among the site's sets of privacy filters

@@ -1,4 +1,4 @@
-"""A site's subjects as the register knows them: by their hearts, whatever they are called today."""
+"""A site's subjects as its records know them: by their hearts, whatever they are called today."""
 
 import hashlib
 from collections.abc import Mapping
@@ -9,7 +9,9 @@ import numpy as np
 from fedlv.data.hearts import same_hearts, texture_of
 from fedlv.data.scan import LabelledScan
 from fedlv.data.site import Site
+from fedlv.files import atomic_writer
 from fedlv.hospital.differencing import VERSION_LENGTH
+from fedlv.hospital.state import SiteState
 
 _EJECTION = "ED and ES"
 
@@ -51,6 +53,36 @@ def _digest(scan: LabelledScan) -> bytes:
     return found.digest()
 
 
+def read_hearts(site: Site) -> dict[str, np.ndarray]:
+    """Each subject's texture. This reads one scan of each."""
+    first = {scan.subject: scan for scan in reversed(site.scans)}
+    return {each.scan.subject: texture_of(each.image) for each in site.reader().each(first.values())}
+
+
+def keep_hearts(site: Site, state: SiteState) -> None:
+    """Record whose hearts a study had."""
+    hearts = read_hearts(site)
+    with atomic_writer(state.hearts) as file:
+        np.savez_compressed(file, *hearts.values(), subjects=list(hearts))
+
+
+def kept_hearts(state: SiteState) -> dict[str, np.ndarray]:
+    """That record. A study of an earlier release has none."""
+    if not state.hearts.exists():
+        return {}
+    with np.load(state.hearts) as stored:
+        return {name: stored[f"arr_{place}"] for place, name in enumerate(stored["subjects"].tolist())}
+
+
+def matching_hearts(
+    today: Mapping[str, np.ndarray], known: Mapping[str, np.ndarray]
+) -> list[tuple[str, str]]:
+    """The pairs of keys, one of `today` and one of `known`, whose textures show the same heart."""
+    old, new = list(known), list(today)
+    pairs = same_hearts([*known.values(), *today.values()], ["old"] * len(old) + ["new"] * len(new))
+    return [(new[other - len(old)], old[one]) for one, other in pairs]
+
+
 def recognise(
     subjects: Mapping[str, Subject], names: Mapping[str, str], textures: Mapping[str, np.ndarray]
 ) -> dict[str, str]:
@@ -58,13 +90,10 @@ def recognise(
 
     `names` and `textures` are by heart.
     """
-    old, new = list(textures), list(subjects)
-    everything = [*textures.values(), *(subject.texture for subject in subjects.values())]
-    pairs = same_hearts(everything, ["old"] * len(old) + ["new"] * len(new))
     found: dict[str, str] = {}
     by_name = {name.casefold(): heart for heart, name in names.items()}
-    by_texture = [(new[other - len(old)], old[one]) for one, other in pairs]
-    for name, heart in (*by_texture, *((name, by_name.get(name.casefold())) for name in new)):
+    by_texture = matching_hearts({name: subject.texture for name, subject in subjects.items()}, textures)
+    for name, heart in (*by_texture, *((name, by_name.get(name.casefold())) for name in subjects)):
         if heart and name not in found and heart not in found.values():
             found[name] = heart
     return found

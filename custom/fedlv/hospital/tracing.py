@@ -1,101 +1,103 @@
-"""Tracing a model's training subjects in a site's data, from the package and the files beside it."""
+"""Who trained a model, from the records that sites keep beside it. The package itself cannot say."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
+import numpy as np
+
 from fedlv.data.site import Site
-from fedlv.data.splits import SUBSETS
 from fedlv.files import read_json
-from fedlv.hospital.cohort import CohortFinder
 from fedlv.hospital.state import SiteState
+from fedlv.hospital.subjects import kept_hearts, matching_hearts, read_hearts
 from fedlv.learning.package import Description
-from fedlv.measures.exposure import Exposure, Role
+from fedlv.measures.exposure import ROLES, Exposure, Role
 from fedlv.settings import Settings
 
 _ALONE = "alone"  # the method by which a model learns nothing from the other sites
+_Hearts = Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True)
-class _Trace:
-    """What is left of one site that trained the model."""
+class _Record:
+    """One site's record of the study. It is not `whole` if the model had learnt from others before it."""
 
-    name: str
-    roles: Mapping[str, Role]  # from its splits.json, by casefolded subject
-    fingerprint: str | None
-    histogram: Sequence[float] | None
+    roles: Mapping[str, Role]  # by casefolded subject
+    fingerprint: str
+    hearts: _Hearts
+    whole: bool
+
+    def by_name(self, site: Site) -> dict[str, Role]:
+        """Of two subjects that fedlv 0.1.0 made of one patient, the more exposed counts."""
+        return _most_exposed(
+            [
+                (row.subject, self.roles[name.casefold()])
+                for row in site.rows
+                for name in (row.subject, *(row.stored_as or ())[:1])
+                if name.casefold() in self.roles
+            ]
+        )
+
+    def by_heart(self, today: Callable[[], _Hearts]) -> dict[str, Role]:
+        """The subjects whose scans it had, whatever they are called now."""
+        pairs = matching_hearts(today(), self.hearts) if self.hearts else []
+        return _most_exposed([(now, self.roles[then.casefold()]) for now, then in pairs])
 
 
-def find_exposure(package: Path, description: Description, site: Site) -> Exposure:
-    """All that the package and the files beside it tell. docs/evaluate.md lists the evidence."""
+def find_exposure(package: Path, description: Description, site: Site, name: str | None = None) -> Exposure:
+    """What each subject was to the model. `name` is the site's, if that is not its folder's."""
+    records = _records(package.resolve(), description)
+    name, today = (name or site.folder.resolve().name).casefold(), cache(lambda: read_hearts(site))
+    fingerprint = site.fingerprint() if any(records.values()) else ""
+    if unchanged := [each for each in records.values() if each and each.fingerprint == fingerprint]:
+        roles = unchanged[0].by_name(site)
+        return Exposure({subject: roles.get(subject, "unchecked") for subject in site.subjects})
+    sure: dict[str, Role] = {}
+    doubtful: dict[str, Role] = {}
+    checked = all(record and record.hearts and record.whole for record in records.values())
+    for owner, record in records.items():
+        if not record:
+            doubtful |= dict.fromkeys(site.subjects if owner == name and "" not in records else (), "unknown")
+            continue
+        named, recognised = record.by_name(site), record.by_heart(today)
+        if recognised or (owner == name and named and not record.hearts):
+            sure |= named | recognised
+            # Without their hearts, a subject who has left cannot be told from one who was renamed.
+            checked |= record.whole and bool(record.hearts or len(named) == len(record.roles))
+        elif owner == name and not record.hearts:
+            doubtful |= dict.fromkeys(site.subjects, "unknown")
+        elif owner == name or not record.hearts:  # another hospital may number its patients in the same way
+            doubtful |= {subject: "unknown" for subject, role in named.items() if role != "test"}
+    rest: Role = "unseen" if records and checked else "unchecked"
+    return Exposure({subject: (doubtful | sure).get(subject, rest) for subject in site.subjects})
+
+
+def _most_exposed(roles: list[tuple[str, Role]]) -> dict[str, Role]:
+    return dict(sorted(roles, key=lambda pair: -list(ROLES).index(pair[1])))
+
+
+def _records(package: Path, description: Description) -> dict[str, _Record | None]:
+    """By casefolded name, each site that trained the model, with its record if that is here."""
     provenance = description.provenance
     settings = Settings.from_stored(provenance.get("settings"), source=package / "model.json")
-    traces = _traces(package.resolve(), description, settings)
-    digests = [] if settings.method == _ALONE else provenance.get("cohorts", [])
-    finder, folder = CohortFinder(site, settings), site.folder.resolve().name.casefold()
-
-    def by_training(training: set[str]) -> dict[str, Role]:
-        seen = finder.maybe_seen(training) if training else set()
-        return {subject: "train" if subject in training else "unknown" for subject in seen}
-
-    fingerprint = site.fingerprint() if any(trace.fingerprint for trace in traces) else ""
-    if unchanged := [trace for trace in traces if trace.fingerprint == fingerprint]:
-        traces, digests = unchanged, []
-    sure: dict[str, Role] = {}
-    likely: dict[str, Role] = {}
-    for trace in traces:
-        named = _by_name(trace, site)
-        training = finder.by_histogram(trace.histogram) if trace.histogram and not unchanged else set()
-        if training and any(named.get(subject) != "train" for subject in training):
-            sure |= by_training(training)
-        elif named and (unchanged or training or trace.name.casefold() == folder):
-            sure |= named
-        else:  # another hospital may number its patients in the same way
-            likely |= {subject: "unknown" for subject, role in named.items() if role != "test"}
-            if trace.histogram and not unchanged:
-                likely |= dict.fromkeys(finder.by_resemblance(trace.histogram), "unknown")
-    if digests and not sure:
-        sure = by_training(finder.by_digest(digests))
-    rest: Role = "unseen"
-    if not sure and any(trace.name.casefold() == folder for trace in traces):
-        rest = "unknown"
-    elif not (sure or digests or (traces and all(trace.histogram for trace in traces))):
-        rest = "unchecked"
-    return Exposure({subject: (likely | sure).get(subject, rest) for subject in site.subjects})
-
-
-def _by_name(trace: _Trace, site: Site) -> dict[str, Role]:
-    """The stored role of each subject. Of two that fedlv 0.1.0 gave one patient, the more exposed counts."""
-    stored = [
-        (row.subject, trace.roles[name.casefold()])
-        for row in site.rows
-        for name in (row.subject, *(row.stored_as or ())[:1])
-        if name.casefold() in trace.roles
-    ]
-    return dict(sorted(stored, key=lambda pair: -SUBSETS.index(pair[1])))
-
-
-def _traces(package: Path, description: Description, settings: Settings) -> list[_Trace]:
-    provenance = description.provenance
     own = provenance.get("site")
     run = package.parent.parent.parent if own else package.parent  # RUN/sites/SITE/model or RUN/global
-    results = read_json(run / "results.json") if (run / "results.json").is_file() else {}
-    same_study = "histograms" in results and not settings.differences(results["settings"])
-    histograms = results["histograms"]["before"] if same_study else {}
     names = [] if settings.method == _ALONE else provenance.get("sites", settings.sites)
-    states = {name: SiteState(run / "sites" / name) for name in names}
-    if own:
-        states[own] = SiteState(package.parent)
-        histograms[own] = description.preprocessing.site_histogram or histograms.get(own)
-    return [_read_trace(name, state, settings, histograms.get(name)) for name, state in states.items()]
+    folders = {name: run / "sites" / name for name in names}
+    if own or SiteState(package.parent).enrolment.is_file():  # in the site's own folder of the study
+        folders[own or ""] = package.parent
+    return {name.casefold(): _read_record(SiteState(folder), settings) for name, folder in folders.items()}
 
 
-def _read_trace(name: str, state: SiteState, settings: Settings, histogram: Sequence[float] | None) -> _Trace:
+def _read_record(state: SiteState, settings: Settings) -> _Record | None:
     enrolment = read_json(state.enrolment) if state.enrolment.is_file() and state.splits.is_file() else None
-    if not enrolment or settings.differences(enrolment["settings"]):  # another study's files prove nothing
-        return _Trace(name, {}, None, histogram)
-    splits = read_json(state.splits)["subjects"]
+    if not enrolment or settings.changed(rounds=enrolment["settings"]["rounds"]).differences(
+        enrolment["settings"]
+    ):
+        return None  # another study's files prove nothing
+    splits, doubts = read_json(state.splits)["subjects"], state.inherited_doubts()
     roles = {subject.casefold(): subset for subset, subjects in splits.items() for subject in subjects}
-    if state.histograms.is_file():
-        histogram = read_json(state.histograms)["before"]
-    return _Trace(name, roles, enrolment["data"], histogram)
+    roles |= {subject.casefold(): doubts[subject] for subject in doubts.keys() & splits["test"]}
+    whole = not (settings.start_from or state.inherited.exists())
+    return _Record(roles, enrolment["data"], kept_hearts(state), whole)

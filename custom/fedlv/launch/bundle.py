@@ -1,12 +1,14 @@
 """The bundle's job definitions, and staging one as a job for the stock NVFlare tools."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import fedlv
 from fedlv.errors import UserError, suggest
 from fedlv.files import read_json, write_json
+from fedlv.hospital.approval import Terms
 from fedlv.learning.package import Model
 from fedlv.methods import method_for
 from fedlv.settings import Settings
@@ -94,7 +96,7 @@ def stage_job(
     write_json(app / "config" / SERVER_CONFIG, server_config(job, settings))
     write_json(app / "config" / CLIENT_CONFIG, client_config(job))
     if start:
-        start.save(app / START_FOLDER)
+        _weights_alone(start).save(app / START_FOLDER)
     if with_code:
         for place, source in source_files().items():
             (app / "custom" / place).parent.mkdir(parents=True, exist_ok=True)
@@ -102,24 +104,33 @@ def stage_job(
     write_json(folder / "meta.json", job_meta(settings))
 
 
-def stage_readiness_check(settings: Settings, connected: list[str], folder: Path) -> None:
+def _weights_alone(model: Model) -> Model:
+    """A study makes its own preprocessing, so nothing that describes earlier scans travels with the job."""
+    bare = {"rule": "percentile", "histogram": None, "site_histogram": None, "amplitude": None}
+    preprocessing = model.description.preprocessing.model_copy(update=bare)
+    return replace(model, description=model.description.model_copy(update={"preprocessing": preprocessing}))
+
+
+def stage_readiness_check(terms: Terms, connected: list[str], folder: Path) -> None:
     """Write a job that only asks the `connected` sites whether they are ready for the study."""
+    settings = terms.settings
     stage_job("personalized", settings, folder, with_code=False)
     workflow = {"id": "fedlv", "path": _READINESS_CHECK, "args": {"settings": settings.chosen()}}
     server = server_config("personalized", settings) | {"components": [], "workflows": [workflow]}
     write_json(folder / "app" / "config" / SERVER_CONFIG, server)
     meta = job_meta(Settings(study="readiness", sites=tuple(connected), quorum=1))
-    write_json(folder / "meta.json", meta)
+    write_json(folder / "meta.json", meta | ({"scope": terms.scope} if terms.scope else {}))
 
 
-def staged_settings(folder: Path) -> Settings:
-    """The settings of a job that `fedlv build` staged, which must name its sites."""
+def staged_terms(folder: Path) -> Terms:
+    """The terms of a job that `fedlv build` staged, which must name its sites."""
     config = folder / "app" / "config" / SERVER_CONFIG
     try:
         values = read_json(config)["workflows"][0]["args"]["settings"]
-    except (FileNotFoundError, NotADirectoryError, LookupError, TypeError):
+        scope = str(read_json(folder / "meta.json").get("scope") or "")
+    except (AttributeError, FileNotFoundError, NotADirectoryError, LookupError, TypeError):
         raise UserError(f"{folder}: not a fedlv job. Give a folder from 'fedlv build'.") from None
     settings = method_for(Settings.parse(values, source=config)).settings
     if not settings.sites:
         raise UserError(f"{folder}: the job names no sites. Build it again with --set sites=A,B.")
-    return settings
+    return Terms(settings, scope)

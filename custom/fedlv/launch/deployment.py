@@ -10,11 +10,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from fedlv.files import claim_folder, exclusive, write_bytes
-from fedlv.hospital.approval import approve
+from fedlv.files import claim_folder, exclusive
+from fedlv.hospital.approval import Terms, approve
+from fedlv.hospital.credentials import fingerprint
 from fedlv.hospital.folders import JOB_STORE, SERVER, require_apart
 from fedlv.hospital.state import SiteState
 from fedlv.launch.bundle import stage_job
+from fedlv.launch.certificates import find_certificates
 from fedlv.launch.cores import run_environment
 from fedlv.launch.kit import Kit
 from fedlv.launch.parties import Parties
@@ -103,7 +105,7 @@ class Deployment:
         downloaded = StudyFolder(self.console.download(job_id) / "fedlv")
         if not downloaded.results.exists():
             raise StudyFailed(f"The download failed; see {self._logs / 'log.txt'}.")
-        self._publish(downloaded)
+        downloaded.copy_outputs(self._out.root)
 
     def instructions(self) -> str:
         """How to submit the job by hand."""
@@ -121,17 +123,22 @@ class Deployment:
                 self._keep_job_logs()  # now, since `shutdown` leaves no server to ask
                 time.sleep(POLL_SECONDS)
         if self._study.results.exists():
-            self._publish(self._study)
+            self._study.copy_outputs(self._out.root)
 
     def _start(self, sites: dict[str, Path], with_code: bool, lock: int) -> None:
         # Jobs left by an earlier start would come back stuck; the study itself is kept elsewhere.
         shutil.rmtree(self._study.root.parent / JOB_STORE.parent, ignore_errors=True)
+        certificates = find_certificates(self._parties.kits[SERVER].parent, sites)
+        peers = {site: fingerprint(certificate) for site, certificate in certificates.items()}
         for party, kit in self._parties.kits.items():
             state = (self._study if party == SERVER else self.sites[party]).root.parent
             state.mkdir(parents=True, exist_ok=True, mode=0o700)
-            Kit(kit).write(state=state, data=sites.get(party), allow_code=with_code)
+            Kit(kit).write(
+                state=state, data=sites.get(party), allow_code=with_code, repeatable=party != SERVER
+            )
             if party != SERVER:
-                approve(self.sites[party], self._settings)
+                Kit(kit).credentials(state).pin(peers)
+                approve(self.sites[party], Terms(self._settings), peers=peers)
             self._parties.start(party, lock)
         self.console.wait_for(sites)
 
@@ -163,12 +170,6 @@ class Deployment:
         failed = re.search(rf"Failing job {job_id} due to reported failure from ([\w-]+)", log)
         return f"The job's process at {failed[1]} died." if failed else None
 
-    def _publish(self, study: StudyFolder, part: Path | None = None) -> None:
-        """Copy the server's named outputs, or those in `part`, and nothing that lies beside them."""
-        for output in study.outputs:
-            if output.is_relative_to(part or study.root):
-                write_bytes(self._out.root / output.relative_to(study.root), output.read_bytes())
-
     def _keep_job_logs(self) -> None:
         """When a job ends, NVFlare packs its logs away, and only a download gives them back."""
         with suppress(ServerSilent):
@@ -180,7 +181,7 @@ class Deployment:
 
     def _collect(self) -> None:
         """The server's records, also after a failure, and each local site's output and NVFlare logs."""
-        self._publish(self._study, self._study.server)
+        self._study.copy_outputs(self._out.root, self._study.server)
         copies = {self._parties.kits[SERVER]: self._logs}
         for name, site in self.sites.items():
             copies[site.root] = self._out.root / "sites" / name

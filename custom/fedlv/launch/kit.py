@@ -1,5 +1,6 @@
-"""Adding fedlv's settings to a startup kit from `nvflare provision`."""
+"""Adding fedlv's settings to a startup kit from `nvflare package` or `nvflare provision`."""
 
+import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ import yaml
 from fedlv.data.config import KIT_FILE, KitConfig, Limits
 from fedlv.errors import UserError
 from fedlv.files import read_json, write_bytes
+from fedlv.hospital.credentials import Credentials, fingerprint
 from fedlv.hospital.folders import SERVER, claim_state, overlap, owner_of, require_own_folders, scan_folders
 from fedlv.launch.policy import job_store_of, restrict_server, restrict_site
 from fedlv.launch.upgrade import clean_downloads, holdings, move_holdings
@@ -17,7 +19,7 @@ from fedlv.launch.upgrade import clean_downloads, holdings, move_holdings
 
 @dataclass(frozen=True)
 class Kit:
-    """A site's or the server's folder from `nvflare provision`."""
+    """A site's or the server's startup kit."""
 
     root: Path
 
@@ -57,10 +59,15 @@ class Kit:
             return "nvflare" in " ".join(psutil.Process(int((self.root / "pid.fl").read_text())).cmdline())
         return False
 
-    def write(self, *, state: Path, data: Path | None, allow_code: bool) -> None:
+    def credentials(self, state: Path) -> Credentials:
+        """A site's, with the pins in its `state` folder."""
+        return Credentials(self.root / "startup", state)
+
+    def write(self, *, state: Path, data: Path | None, allow_code: bool, repeatable: bool = False) -> None:
         """Write the settings and open neither folder. The party checks both when a job starts."""
         values = self.config.model_dump(mode="json", exclude_unset=True) if self.config else {}
         values |= {"state": str(state)} | ({"data": str(data.resolve())} if data else {})
+        values |= {"repeatable": True} if repeatable else {}
         if self.party == SERVER:
             restrict_server(self.root, state, allow_code=allow_code)
         else:
@@ -84,7 +91,22 @@ def configure_kit(folder: Path, *, state: Path, data: Path | None, allow_code: b
             f"Removed a hospital's files from the download of {', '.join(jobs)}. "
             "Whoever downloaded these jobs earlier holds patient data, and must delete it."
         )
+    if kit.party != SERVER:
+        done += _about_a_site(kit, state)
     return [*done, f"Wrote {kit.config_file}. If the kit is running, stop it and start it again."]
+
+
+def _about_a_site(kit: Kit, state: Path) -> list[str]:
+    own = fingerprint(kit.credentials(state).certificate)
+    said = [
+        f"The key of {kit.party} is {own}. Tell the other hospitals directly, not through the coordinator."
+    ]
+    scheme = read_json(kit.root / "startup" / "fed_client.json")["servers"][0]["service"]["scheme"]
+    if scheme != "grpc" and {"HTTPS_PROXY", "https_proxy"} & os.environ.keys():
+        said.append(
+            f"This kit's scheme is {scheme}, which ignores HTTPS_PROXY. Behind a proxy, ask for grpc."
+        )
+    return said
 
 
 def _require_usable(kit: Kit, state: Path, data: Path | None) -> None:

@@ -11,13 +11,13 @@ from tempfile import TemporaryDirectory
 from fedlv.errors import UserError
 from fedlv.federation.readiness import ANSWERS_FILE
 from fedlv.files import read_json
+from fedlv.hospital.approval import Terms
 from fedlv.launch.bundle import stage_readiness_check
 from fedlv.launch.session import AdminSession, ServerSilent
 from fedlv.protocol.reports import ReadinessReport
-from fedlv.settings import Settings
 from fedlv.study.progress import POLL_SECONDS
 
-COMPLETED = "FINISHED:COMPLETED"
+COMPLETED, ABANDONED = "FINISHED:COMPLETED", "FINISHED:ABANDONED"
 _SCHEDULING_SECONDS = 60
 _CONTROLLERS_LINE = re.compile(r" - PersonalizedFedAvg - INFO - (?:\[.*?\]:? (?:- )?)?(.*)")
 _PANIC = re.compile(r"FATAL_SYSTEM_ERROR received: (.*)")
@@ -49,16 +49,17 @@ def job_state(admin: AdminSession, job_id: str) -> JobState:
         lines += meta.get("schedule_history", [])[-2:]
     lines += [line for line in said[:-1] if _SITE_DROPPED.match(line)] + said[-1:]
     lines += [reason for reason in _PANIC.findall(log)[:1] if not any(reason in line for line in lines)]
+    lines += ["The server restarted while it ran."] * (status == ABANDONED)
     return JobState(meta["name"], status, tuple(lines))
 
 
-def ask_readiness(admin: AdminSession, settings: Settings) -> dict[str, ReadinessReport | str]:
+def ask_readiness(admin: AdminSession, terms: Terms) -> dict[str, ReadinessReport | str]:
     """Each site's report, or words for why there is none. The question is a short job of its own."""
-    connected = sorted(admin.connected().intersection(settings.sites))
+    connected = sorted(admin.connected().intersection(terms.settings.sites))
     if not connected:
-        return dict.fromkeys(settings.sites, "is not connected")
+        return dict.fromkeys(terms.settings.sites, "is not connected")
     with TemporaryDirectory(prefix="fedlv-") as scratch, admin.api() as session:
-        stage_readiness_check(settings, connected, Path(scratch, "readiness"))
+        stage_readiness_check(terms, connected, Path(scratch, "readiness"))
         job_id = session.submit_job(str(Path(scratch, "readiness")))
     if (status := _wait_for_end(admin, job_id)) != COMPLETED:
         raise UserError("\n".join([f"The check ended as {status}.", *job_state(admin, job_id).lines]))

@@ -25,8 +25,7 @@ class Parties:
     """
 
     def __init__(self, folder: Path, sites: Iterable[str], env: Mapping[str, str], transcript: Path) -> None:
-        # Otherwise a finished job waits 15 minutes for word from a site that has vanished.
-        self._env = {"NVFLARE_CLIENT_OUTCOME_WAIT_TIMEOUT": "30", **env}
+        self._env = dict(env)
         # The kits' scripts call python3, which must be this one.
         self._env["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), env.get("PATH", os.defpath)])
         with socket.create_server(("127.0.0.1", 0)) as probe:

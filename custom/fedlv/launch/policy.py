@@ -1,5 +1,6 @@
 """What fedlv changes in NVFlare's own settings in a kit's local/ folder. The rest is kept."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,13 @@ def restrict_server(kit: Path, state: Path, *, allow_code: bool) -> None:
         jobs["uri_root"], snapshots["root_dir"] = str(store), str(store.with_name("snapshots"))
     gate = {"id": "fedlv_gate", "path": "fedlv.launch.gates.ServerGate"}
     _restrict(kit, resources, server_classes(), gate, allow_code)
+
+
+def honour_https_proxy() -> None:
+    """gRPC reads the proxy's variables in lower case only."""
+    for name in ("HTTPS_PROXY", "NO_PROXY"):
+        if name in os.environ:
+            os.environ.setdefault(name.lower(), os.environ[name])
 
 
 def job_store_of(kit: Path) -> Path:

@@ -11,6 +11,8 @@ from nvflare.fuel.flare_api import api_spec
 from nvflare.fuel.flare_api.flare_api import Session, new_secure_session
 
 from fedlv.errors import UserError
+from fedlv.hospital.credentials import name_in
+from fedlv.launch.policy import honour_https_proxy
 
 _SILENCE = (api_spec.InternalError, api_spec.NoConnection, api_spec.NoReply, api_spec.SessionClosed)
 _REFUSALS = (
@@ -34,8 +36,7 @@ class AdminSession:
     @property
     def user(self) -> str:
         """The name in the kit's certificate."""
-        (name,) = self.certificate("client.crt").subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)
-        return str(name.value)
+        return name_in(self.certificate("client.crt"))
 
     def certificate(self, name: str) -> x509.Certificate:
         """One of the kit's certificates, by its file's name."""
@@ -50,6 +51,16 @@ class AdminSession:
         """Each job's status, such as RUNNING or FINISHED:COMPLETED, by its id, oldest first."""
         with self.api() as session:
             return {job["job_id"]: job["status"] for job in session.list_jobs()}
+
+    def live_jobs(self, name: str) -> list[str]:
+        """The ids of the jobs of this name that have not ended."""
+        with self.api() as session:
+            jobs = session.list_jobs(name_prefix=name)
+        return [
+            job["job_id"]
+            for job in jobs
+            if job["job_name"] == name and not job["status"].startswith("FINISHED")
+        ]
 
     def download(self, job_id: str) -> Path:
         """Fetch the folder in which the server ran a job that has ended."""
@@ -75,4 +86,5 @@ class AdminSession:
 
     @cached_property
     def _session(self) -> Session:
+        honour_https_proxy()
         return new_secure_session(self.user, str(self.kit), timeout=self._patience)

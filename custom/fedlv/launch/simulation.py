@@ -11,7 +11,6 @@ from tempfile import TemporaryDirectory
 
 from fedlv.data.checks import require_sound
 from fedlv.data.site import Site, open_site, site_folders
-from fedlv.data.splits import split_subjects
 from fedlv.errors import UserError
 from fedlv.federation.places import OUT_VARIABLE, SITES_VARIABLE
 from fedlv.files import claim_folder, exclusive, read_json
@@ -47,7 +46,7 @@ def open_federation(
         for note in require_sound(*sites.values()):
             print(note, flush=True)
         for site in sites.values():
-            require_enough_subjects(site, split_subjects(site.rows, settings.split_seed))
+            require_enough_subjects(site, site.split(settings.split_seed))
         if_refused.pop_all()
     return sites, settings
 
@@ -98,7 +97,7 @@ def simulate(
             if start_from:
                 from fedlv.hospital.inheritance import inherit_subsets  # which imports torch
 
-                inherit_subsets(start_from, site, site_state(out, name), settings)
+                inherit_subsets(start_from, name, site, site_state(out, name), settings)
             enrol(site, site_state(out, name), settings, checked=True)
         if study.extended:
             folder.reopen()

@@ -21,6 +21,9 @@ _PRELOADED = [
     "fedlv.launch.simulator",
     "nvflare.private.fed.app.simulator.simulator_worker",
     "fedlv.federation.executor",
+    "monai.networks.nets",
+    "monai.losses",
+    "torch._dynamo",  # which Adam imports
 ]
 
 

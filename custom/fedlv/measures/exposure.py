@@ -11,10 +11,10 @@ ROLES: dict[Role, str] = {
     "validation": "served to validate the model",
     "unknown": "may have trained or validated the model",
     "test": "served only to test the model",
-    "unseen": "showed no sign of having gone into the model",
-    "unchecked": "cannot be checked, because the package keeps no record of its sites' data",
+    "unseen": "did not go into the model",
+    "unchecked": "could not be checked, because the records of who trained the model are not here",
 }
-UNSEEN: tuple[Role, ...] = ("test", "unseen", "unchecked")
+UNSEEN: tuple[Role, ...] = ("test", "unseen")
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Exposure:
     @property
     def seen(self) -> bool:
         """Whether any subject went into the model, or may have."""
-        return any(role not in UNSEEN for role in self.roles.values())
+        return any(role not in (*UNSEEN, "unchecked") for role in self.roles.values())
 
     def __str__(self) -> str:
         counts = Counter(self.roles.values())

@@ -15,6 +15,7 @@ class Fault(StrEnum):
     TOO_FEW_STEPS = "too_few_steps"
     TOO_FEW_SITES = "too_few_sites"
     NOT_APPROVED = "not_approved"
+    BEYOND_APPROVAL = "beyond_approval"
     BAD_KEY = "bad_key"
     DATA_CHANGED = "data_changed"
     SETTINGS_CHANGED = "settings_changed"

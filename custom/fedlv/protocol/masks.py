@@ -4,6 +4,7 @@ An update becomes fixed-point words, and masks are added modulo the word size. S
 does not depend on the masks or on the order of arrival.
 """
 
+import hashlib
 from collections.abc import Iterable
 
 import numpy as np
@@ -37,13 +38,17 @@ def threshold_for(settings: Settings, floors: Iterable[int]) -> int:
     return max(2, len(settings.sites) // 2 + 1, *floors)
 
 
-def random_stream(site: str, settings: Settings) -> str:
-    """What seeds a site's batches, beside the study's seed.
+def shares_histogram(settings: Settings) -> bool:
+    """Whether the study needs a global histogram. If not, nothing of a site's grey levels leaves it."""
+    return settings.matching != "none" or method_for(settings).shares_amplitude
 
-    If a masked study drew the same batches as another that lacks one site, their sums would differ by exactly
-    that site's update.
-    """
-    return f"{site}/{settings.study}" if is_masked(settings) else site
+
+def digest_of(weights: Weights) -> str:
+    """Tells one set of weights from any other."""
+    digest = hashlib.sha256()
+    for name, values in sorted(weights.items()):
+        digest.update(f"{name}{values.dtype}{values.shape}".encode() + values.tobytes())
+    return digest.hexdigest()
 
 
 def encode(change: Weights, share: float) -> Weights:
@@ -96,6 +101,11 @@ def agreed_key(private: bytes, public: bytes, purpose: str) -> bytes:
     """The 32 bytes that both owners of two key pairs, and nobody else, can work out for `purpose`."""
     shared = X25519PrivateKey.from_private_bytes(private).exchange(X25519PublicKey.from_public_bytes(public))
     return HKDF(SHA256(), 32, salt=None, info=f"fedlv {purpose}".encode()).derive(shared)
+
+
+def pairwise_seed(private: bytes, public: bytes, number: int, weights_digest: str) -> bytes:
+    """Two sites' masks cancel only if both were sent the same weights (Pasquini et al., CCS 2022)."""
+    return agreed_key(private, public, f"mask {number} {weights_digest}")
 
 
 def _names(weights: Weights, kind: str) -> list[str]:

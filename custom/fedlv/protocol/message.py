@@ -11,7 +11,7 @@ from fedlv.schema import Record
 from fedlv.settings import Settings
 
 # Raise this with any change to an order, a report or the settings. Version 1 did not state itself.
-PROTOCOL_VERSION = 2
+PROTOCOL_VERSION = 3
 
 
 class RefusedError(ValueError):

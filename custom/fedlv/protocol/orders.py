@@ -4,9 +4,14 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
+from fedlv.histogram import BINS
+from fedlv.papillary import Convention
 from fedlv.protocol import reports
 from fedlv.schema import Record
 from fedlv.settings import Structures
+
+_Share = Annotated[float, Field(ge=0, le=1)]
+HISTOGRAM_ROUND = 0  # the number of the masked sum that gives the global histogram
 
 
 class Order(Record):
@@ -23,18 +28,21 @@ class HistogramOrder(Order):
     resuming: bool = False
 
 
-class AmplitudeOrder(Order):
-    """HarmoFL's counterpart of step 1."""
+class BandsOrder(Order):
+    """Step 2 in a masked study. `dealt` has what each member dealt to this site."""
 
-    task, report = "amplitude", reports.AmplitudeReport
+    task, report = "histogram.bands", reports.BandsReport
+    dealt: dict[str, reports.SharesReport]
 
 
 class MatchOrder(Order):
     """Step 3. The server has no torch, so in a new study it asks for the `first_weights`."""
 
     task, report = "match", reports.MatchReport
-    histogram: reports.Histogram | None
-    amplitude: reports.Amplitude | None = None
+    histogram: Annotated[list[_Share], Field(min_length=BINS, max_length=BINS)] | None
+    amplitude: (
+        Annotated[list[Annotated[list[_Share], Field(max_length=129)]], Field(max_length=256)] | None
+    ) = None
     first_weights: bool = False
 
 
@@ -54,27 +62,36 @@ class TrainingOrder(OrderFromRound):
 
 
 class MaskingOrder(Order):
-    """A part of step 4 that needs no arithmetic to speak of. It travels under NVFlare's task for training."""
+    """A part of a masked sum that needs little arithmetic. It travels under NVFlare's task for training."""
 
 
 class KeyOrder(MaskingOrder):
-    """Advertise a key."""
+    """Advertise keys for the sums from this `round` on."""
 
     task, report = "train.key", reports.KeyReport
+    round: int = Field(ge=HISTOGRAM_ROUND)
 
 
 class SharesOrder(MaskingOrder):
-    """Check everyone's `keys`, and deal the shares for a round among them."""
+    """Check everyone's `keys`, and deal the shares for that round among them."""
 
     task, report = "train.shares", reports.SharesReport
     keys: dict[str, reports.KeyReport]
 
 
+class ConfirmOrder(MaskingOrder):
+    """After a dropout: sign the list of the `sites` that are left in the sum."""
+
+    task, report = "train.confirm", reports.ConfirmReport
+    sites: list[str]
+
+
 class UnmaskOrder(MaskingOrder):
-    """Release the shares that unmask the sum of `sites`, and deal those for a round among them."""
+    """Release the shares that unmask the sum of `sites`, and deal those for the next round among them."""
 
     task, report = "train.unmask", reports.UnmaskReport
     sites: list[str]
+    confirmations: dict[str, reports.Signature] = Field(default_factory=dict)
 
 
 class ValidationOrder(OrderFromRound):
@@ -89,7 +106,7 @@ class FineTuningOrder(OrderFromRound):
     task, report = "fine_tune", reports.FineTuningReport
     learnt: Structures
     sites: tuple[Annotated[str, Field(max_length=255)], ...] = ()
-    cohorts: tuple[Annotated[str, Field(pattern="^[0-9a-f]{16}$")], ...] = ()
+    papillary_muscles: Convention = "cavity"
 
 
 class EvaluationOrder(Order):
@@ -109,11 +126,12 @@ ORDERS: dict[str, type[Order]] = {
     order.task: order
     for order in (
         HistogramOrder,
-        AmplitudeOrder,
+        BandsOrder,
         MatchOrder,
         TrainingOrder,
         KeyOrder,
         SharesOrder,
+        ConfirmOrder,
         UnmaskOrder,
         ValidationOrder,
         FineTuningOrder,

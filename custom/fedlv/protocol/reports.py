@@ -3,21 +3,24 @@
 from datetime import date
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field, PlainSerializer
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
-from fedlv.histogram import BINS
-from fedlv.measures.cohort import Cohort
-from fedlv.measures.means import MAX_COUNT, Count, DiceScores
-from fedlv.measures.scores import ModelScores
+from fedlv.data.cohort_summary import CohortSummary
+from fedlv.histogram import BINS, QUANTILES
+from fedlv.measures.means import MAX_COUNT, Count, DiceByStructure
+from fedlv.measures.model_means import ModelMeans
+from fedlv.papillary import SiteConvention
 from fedlv.protocol.faults import Fault
 from fedlv.protocol.secret_sharing import SECRET_BYTES, SHARE_BYTES
 from fedlv.schema import Record
-from fedlv.settings import Structures
+from fedlv.settings import Settings, Structures
 
-_Share = Annotated[float, Field(ge=0, le=1)]
 _PositiveCount = Annotated[Count, Field(ge=1)]
-Histogram = Annotated[list[_Share], Field(min_length=BINS, max_length=BINS)]
-Amplitude = Annotated[list[Annotated[list[_Share], Field(max_length=129)]], Field(max_length=256)]
+_Quantiles = Annotated[
+    list[Annotated[int, Field(ge=0, lt=BINS)]],
+    Field(min_length=QUANTILES, max_length=QUANTILES),
+    AfterValidator(sorted),
+]
 
 NONCE_BYTES, _TAG_BYTES = 12, 16
 _SEALED_BYTES = NONCE_BYTES + 2 * SHARE_BYTES + _TAG_BYTES
@@ -27,28 +30,31 @@ _Bytes = Annotated[
     PlainSerializer(bytes.hex, when_used="json"),
 ]
 _Key = Annotated[_Bytes, Field(min_length=SECRET_BYTES, max_length=SECRET_BYTES)]
+Signature = Annotated[_Bytes, Field(max_length=1024)]
 
 
 class HistogramReport(Record):
-    """The mean histogram of the training crops, and what stands behind it."""
+    """What stands behind the site's training. It has quantiles only in a plain study that needs them."""
 
-    histogram: Histogram
+    quantiles: _Quantiles | None
     training_subjects: Count
     training_scans: _PositiveCount
     structures: Structures  # those of the study that some training label holds
     phantom: bool
+    papillary_muscles: SiteConvention = "cavity"
+    test_may_be_seen: bool = False  # the site trained the model that the study starts from, and has no record
+
+    def weight(self, settings: Settings) -> int:
+        """How much the site counts in the global histogram."""
+        return self.training_scans if settings.histogram_weighting == "scans" else 1
 
 
-class AmplitudeReport(Record):
-    """The mean Fourier amplitude of the training crops. Only HarmoFL asks for it."""
-
-    amplitude: Amplitude | None  # None if it is withheld
+class BandsReport(Record):
+    """Travels with the masked shares of the bands of grey."""
 
 
 class MatchReport(Record):
-    """The mean histogram after matching. A new study's first weights, drawn from its seed, travel with it."""
-
-    histogram: Histogram
+    """Travels with a new study's first weights, which are drawn from its seed."""
 
 
 class TrainingReport(Record):
@@ -57,20 +63,21 @@ class TrainingReport(Record):
     slices: _PositiveCount
     steps: Annotated[int, Field(ge=1, le=10**10)]
     loss: float | None = Field(ge=-1, le=1000)  # None if it is withheld
-    validation: DiceScores | None
+    validation: DiceByStructure | None
 
 
 class KeyReport(Record):
-    """A public key for sealed messages between sites, and the site's weight in a mean and floor on a sum.
+    """Public keys to seal and to confirm messages between sites, and the site's weight and floor in a sum.
 
     In a deployment the site signs them with its provisioned certificate.
     """
 
     key: _Key
+    confirming_key: _Key
     weight: float = Field(gt=0, le=MAX_COUNT)
     floor: _PositiveCount
     certificate: Annotated[_Bytes, Field(max_length=8192)] = b""
-    signature: Annotated[_Bytes, Field(max_length=1024)] = b""
+    signature: Signature = b""
 
 
 class SharesReport(Record):
@@ -80,6 +87,12 @@ class SharesReport(Record):
     sealed: list[Annotated[_Bytes, Field(min_length=_SEALED_BYTES, max_length=_SEALED_BYTES)]] = Field(
         min_length=1
     )
+
+
+class ConfirmReport(Record):
+    """The site's signature of the one list of sites that it will help to sum in this round."""
+
+    signature: Signature
 
 
 class UnmaskReport(Record):
@@ -92,23 +105,23 @@ class UnmaskReport(Record):
 class ValidationReport(Record):
     """The score of the weights that the site was sent."""
 
-    validation: DiceScores
+    validation: DiceByStructure
 
 
 class FineTuningReport(Record):
     """Validation before and after personalising. `kept_fine_tuned` is None where those are withheld."""
 
-    before: DiceScores
-    after: DiceScores
+    before: DiceByStructure
+    after: DiceByStructure
     kept_fine_tuned: bool | None
 
 
 class EvaluationReport(Record):
     """Test scores. A method that keeps layers at the site has no global model."""
 
-    global_model: ModelScores | None
-    personalized: ModelScores
-    cohort: Cohort | None = None
+    global_model: ModelMeans | None
+    personalized: ModelMeans
+    cohort: CohortSummary | None = None
 
 
 class FaultReport(Record):

@@ -8,10 +8,13 @@ import numpy as np
 from fedlv.checkpoint import Weights
 from fedlv.errors import UserError
 from fedlv.files import read_json, write_json
-from fedlv.histogram import digest
+from fedlv.histogram import BANDS, coarse, from_bands, histogram_from
+from fedlv.learning.amplitude import mean_amplitude
 from fedlv.learning.package import Model, preprocessing_for
 from fedlv.methods import method_for
+from fedlv.papillary import common_convention, convention_in
 from fedlv.protocol import orders, reports
+from fedlv.protocol.masks import is_masked, shares_histogram
 from fedlv.protocol.message import RefusedError
 from fedlv.protocol.updates import range_problem
 from fedlv.study.averaging import Aggregator
@@ -19,6 +22,7 @@ from fedlv.study.monitor import Monitor
 from fedlv.study.record import Study, StudyFolder
 from fedlv.study.results import results_of
 from fedlv.study.roster import Ask, Roster
+from fedlv.study.secure_sum import SecureSum
 from fedlv.study.training import Training, from_last_round
 from fedlv.study.warm_start import continued, read_start
 
@@ -55,22 +59,28 @@ class Coordinator:
 
     def collect_histograms(self) -> None:
         """Step 1. Each site also checks its data, or that they are those with which it began."""
-        history, by_scans = self._history, self._settings.histogram_weighting == "scans"
+        settings = self._settings
 
         def accept(site: str, report: reports.HistogramReport, arrays: Weights) -> None:
-            count = report.training_scans if by_scans else 1
-            self._histograms.add(site, {"histogram": np.array(report.histogram)}, count)
+            if shares_histogram(settings) and not is_masked(settings):
+                if report.quantiles is None:
+                    raise RefusedError("sent no quantiles")
+                count = report.weight(settings)
+                self._histograms.add(site, {"histogram": histogram_from(report.quantiles)}, count)
 
         self._histograms.begin({})
         self._show("histogram")
-        history.histograms |= self._roster.ask(self._histogram_order, accept=accept)
+        self._history.histograms |= self._roster.ask(self._histogram_order, accept=accept)
 
     def average_histograms(self) -> None:
         """Step 2. A resumed study keeps the histogram that it began with."""
-        if self._history.global_histogram is None:
-            self._history.global_histogram = self._histograms.result()["histogram"].tolist()
+        history = self._history
+        if history.global_histogram is None and shares_histogram(self._settings):
+            if is_masked(self._settings):
+                self._histograms.add("all sites", {"histogram": self._masked_histogram()}, 1)
+            history.global_histogram = coarse(self._histograms.result()["histogram"])
             if self._method.shares_amplitude:
-                self._history.global_amplitude = self._mean_amplitude()
+                history.global_amplitude = mean_amplitude(history.global_histogram)
 
     def match(self) -> None:
         """Step 3. A new study starts from the weights that the first site drew, or from an earlier model."""
@@ -87,14 +97,13 @@ class Coordinator:
             drawn[site] = arrays
 
         self._show("match")
-        history.matched |= self._roster.ask(lambda site: order, accept=accept)
+        history.matched = sorted({*history.matched, *self._roster.ask(lambda site: order, accept=accept)})
         if order.first_weights:
             self._study.weights = drawn[min(drawn)]
         if start := self._start:
             self._study.weights = continued(start, self._study.weights, self._settings)
-            history.inherited = {
-                key: start.description.provenance.get(key, []) for key in ("sites", "cohorts")
-            }
+            history.inherited = {"sites": start.description.provenance.get("sites", [])}
+            history.inherited["papillary_muscles"] = [convention_in(start.description.provenance)]
             history.inherited["learnt"] = [structure.name for structure in start.structures]
         self._folder.reopen()  # only now that every site has agreed to more rounds
         self._study.save(self._folder)
@@ -106,10 +115,12 @@ class Coordinator:
     def personalize(self) -> None:
         """Step 5, from the best global weights, which are packaged first."""
         history, settings, sites = self._history, self._settings, self._trained_on()
+        contoured: list[str] = [history.histograms[site].papillary_muscles for site in sites]
+        conventions = self._with_inherited("papillary_muscles", contoured)
         origin: dict[str, Any] = {
             "sites": self._with_inherited("sites", sites),
-            "cohorts": self._with_inherited(
-                "cohorts", [digest(history.histograms[site].histogram) for site in sites]
+            "papillary_muscles": common_convention(
+                convention_in({"papillary_muscles": each}) for each in conventions
             ),
         }
         if self._method.has_global_model:
@@ -150,19 +161,20 @@ class Coordinator:
     def _histogram_order(self, site: str) -> orders.HistogramOrder:
         return orders.HistogramOrder(resuming=site in self._history.matched)
 
-    def _mean_amplitude(self) -> list[list[float]]:
-        size = self._settings.crop_size
-
-        def accept(site: str, report: reports.AmplitudeReport, arrays: Weights) -> None:
-            if report.amplitude is not None and [*map(len, report.amplitude)] != [size // 2 + 1] * size:
-                raise RefusedError("sent an amplitude that does not fit the crop")
-
-        answers = self._roster.ask(lambda site: orders.AmplitudeOrder(), accept=accept)
-        if not (given := [report.amplitude for report in answers.values() if report.amplitude]):
+    def _masked_histogram(self) -> np.ndarray:
+        """The sites' mean, with no one site's summary in the clear."""
+        secure = SecureSum(self._roster, self._settings)
+        secure.begin(orders.HISTOGRAM_ROUND, {}, {"bands": np.zeros(BANDS)})
+        self._roster.ask(
+            lambda site: orders.BandsOrder(dealt=secure.dealt_to(site)),
+            accept=lambda site, report, words: secure.add(site, words),
+        )
+        if (mean := secure.unmask()) is None:
             raise UserError(
-                "Every site withheld its amplitude: an earlier study had nearly the same subjects."
+                "An earlier attempt summed this study's histograms over other sites, and a second sum could "
+                "expose one. Submit it with those sites, or start a new study."
             )
-        return np.mean(given, axis=0).tolist()
+        return from_bands(mean["bands"].clip(0))
 
     def _final_weights(self) -> Weights:
         """With local layers each site chose its own best round, and is sent the last."""

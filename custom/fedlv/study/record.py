@@ -8,13 +8,13 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from fedlv import format_1
+from fedlv import format_1, format_2
 from fedlv.checkpoint import Weights, load_checkpoint, save_checkpoint
 from fedlv.errors import UserError
-from fedlv.files import read_json
-from fedlv.measures.means import DiceScores, pool_dice
+from fedlv.files import read_json, write_bytes
+from fedlv.measures.means import DiceByStructure, pool_dice
 from fedlv.methods import method_for
-from fedlv.protocol.reports import HistogramReport, MatchReport
+from fedlv.protocol.reports import HistogramReport
 from fedlv.settings import Settings
 
 
@@ -61,6 +61,12 @@ class StudyFolder:
         named = [self.results, *package, self.checkpoint, self.progress, *self.curves.glob("*/events.out.*")]
         return [path for path in named if path.is_file()]
 
+    def copy_outputs(self, target: Path, part: Path | None = None) -> None:
+        """Copy those, or the ones in `part`, to the same places in `target`. The results go last."""
+        for output in reversed(self.outputs):
+            if output.is_relative_to(part or self.root):
+                write_bytes(target / output.relative_to(self.root), output.read_bytes())
+
     def reopen(self) -> None:
         """Make a finished study unfinished. Its results and model are kept in earlier/, by its last round."""
         if self.results.exists():
@@ -77,10 +83,10 @@ class Round(BaseModel):
     number: int
     finished: float  # Unix time
     losses: dict[str, float | None]  # of the sites that took part; None where one withheld it
-    validation: dict[str, DiceScores] = {}
+    validation: dict[str, DiceByStructure] = {}
 
     @property
-    def overall(self) -> DiceScores:
+    def overall(self) -> DiceByStructure:
         """Over all sites' validation scans."""
         return pool_dice(list(self.validation.values()))
 
@@ -93,11 +99,11 @@ class History(BaseModel):
     global_histogram: list[float] | None = None
     global_amplitude: list[list[float]] | None = None
     histograms: dict[str, HistogramReport] = {}
-    matched: dict[str, MatchReport] = {}
+    matched: list[str] = []
     rounds: list[Round] = []
     best_round: int = 0
     training_ended: bool = False
-    # From the model that the study started from, if any: its `learnt` structures, `sites` and `cohorts`.
+    # From the model that the study started from, if any: its `learnt` structures, `sites` and convention.
     inherited: dict[str, list[str]] = {}
 
     def last_rounds(self) -> dict[str, int]:
@@ -142,7 +148,9 @@ class Study:
                 )
             return cls(settings, History(settings=settings.identity(), chosen=list(settings.chosen())))
         groups, record = load_checkpoint(folder.checkpoint)
-        history = History.model_validate(record if "chosen" in record else format_1.history(record))
+        history = History.model_validate(
+            format_2.history(record if "chosen" in record else format_1.history(record))
+        )
         stored = Settings.from_stored(history.settings)
         asked_for_rounds = "rounds" in settings.model_fields_set
         settings = settings.changed(**stored.model_dump(include=set(inherit)))

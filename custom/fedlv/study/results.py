@@ -4,11 +4,14 @@ from collections.abc import Mapping
 from importlib.metadata import distributions
 from typing import Any
 
+import numpy as np
+
 from fedlv import __version__
-from fedlv.measures.pooling import pool_models
+from fedlv.histogram import BINS, coarse, histogram_from, matching_map
+from fedlv.measures.model_means import pool_models
 from fedlv.protocol.masks import is_masked
 from fedlv.protocol.reports import EvaluationReport, FineTuningReport
-from fedlv.study.record import Study
+from fedlv.study.record import History, Study
 
 FORMAT_VERSION = 2
 
@@ -33,7 +36,7 @@ def results_of(
                 "personalized": report.personalized.model_dump(),
                 "cohort": report.cohort.model_dump(mode="json") if report.cohort else None,
                 "fine_tuning": tuning[site].model_dump(),
-                **history.histograms[site].model_dump(exclude={"histogram", "phantom"}),
+                **history.histograms[site].model_dump(exclude={"quantiles", "phantom"}),
             }
             for site, report in scores.items()
         },
@@ -44,11 +47,23 @@ def results_of(
             {"sites": list(each.losses), "overall": each.overall.model_dump(), **each.model_dump()}
             for each in history.rounds
         ],
-        "histograms": {
-            "global": history.global_histogram,
-            "before": {site: report.histogram for site, report in history.histograms.items()},
-            "after": {site: report.histogram for site, report in history.matched.items()},
-        },
+        "histograms": _histograms(history),
         "versions": {"fedlv": __version__}
         | {name: each.version for name in ("nvflare", "torch", "monai") for each in distributions(name=name)},
+    }
+
+
+def _histograms(history: History) -> dict[str, Any]:
+    """A masked study knows no one site's. Where a site's is known, what matching makes of it follows."""
+    target = history.global_histogram
+    reports = history.histograms if target else {}
+    before = {site: histogram_from(each.quantiles) for site, each in reports.items() if each.quantiles}
+    return {
+        "global": target,
+        "mean_level": amplitude[0][0] if len(amplitude := history.global_amplitude or []) == 1 else None,
+        "before": {site: each.tolist() for site, each in before.items()},
+        "after": {
+            site: coarse(np.bincount(matching_map(each, np.array(target)), each, BINS))
+            for site, each in before.items()
+        },
     }

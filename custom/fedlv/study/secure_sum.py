@@ -1,15 +1,16 @@
 """The server's side of secure aggregation (Bonawitz et al., CCS 2017): it relays keys, and unmasks sums.
 
 Each round's shares are dealt with the round before's unmasking, so a round takes two exchanges, not four.
+One that loses a site takes a third, in which the others confirm who is left.
 """
 
 import numpy as np
 
 from fedlv.checkpoint import Weights
 from fedlv.errors import UserError
-from fedlv.protocol.masks import add_mask, agreed_key, decode, threshold_for, zero_words
+from fedlv.protocol.masks import add_mask, decode, digest_of, pairwise_seed, threshold_for, zero_words
 from fedlv.protocol.message import RefusedError
-from fedlv.protocol.orders import KeyOrder, SharesOrder, UnmaskOrder
+from fedlv.protocol.orders import ConfirmOrder, KeyOrder, SharesOrder, UnmaskOrder
 from fedlv.protocol.reports import KeyReport, SharesReport, UnmaskReport
 from fedlv.protocol.secret_sharing import recover
 from fedlv.settings import Settings
@@ -24,18 +25,23 @@ class SecureSum:
         self._keys: dict[str, KeyReport] = {}
         self._members: list[str] = []
         self._dealt: dict[str, SharesReport] = {}
+        self._number, self._weights_digest = 0, ""
         self._like: Weights = {}
         self._total: Weights = {}
         self._summed: list[str] = []
 
-    def begin(self, weights: Weights) -> None:
-        """Start a sum of changes to `weights`. Keys are exchanged first, and again after a dropout."""
+    def begin(self, number: int, weights: Weights, like: Weights) -> None:
+        """Start round `number`, in which the sites are sent `weights` and answer with arrays `like` these.
+
+        Keys are exchanged first, and again after a dropout.
+        """
+        self._number, self._weights_digest = number, digest_of(weights)
         while not self._dealt or list(self._dealt) != self._members:
-            self._keys = self._roster.ask(lambda site: KeyOrder())
+            self._keys = self._roster.ask(lambda site: KeyOrder(round=number))
             self._members = self._enough(list(self._keys))
             order = SharesOrder(keys=self._keys)
             self._dealt = self._roster.ask(lambda site: order, accept=self._check_dealt)  # noqa: B023
-        self._like, self._total, self._summed = weights, zero_words(weights), []
+        self._like, self._total, self._summed = like, zero_words(like), []
 
     def dealt_to(self, site: str) -> dict[str, SharesReport]:
         """Each member's mask key, and the shares that it sealed for `site`."""
@@ -63,7 +69,9 @@ class SecureSum:
             if report.shares is not None and len(report.shares) != len(members):
                 raise RefusedError("released the wrong number of shares")
 
-        self._members, order = summed, UnmaskOrder(sites=summed)
+        confirmed = {} if summed == members else self._roster.ask(lambda site: ConfirmOrder(sites=summed))
+        signatures = {site: report.signature for site, report in confirmed.items()}
+        self._members, order = summed, UnmaskOrder(sites=summed, confirmations=signatures)
         answers: dict[str, UnmaskReport] = self._roster.ask(lambda site: order, accept=accept)
         self._dealt = {site: report.dealt for site, report in answers.items()}
         released = {members.index(site): report.shares for site, report in answers.items() if report.shares}
@@ -75,9 +83,8 @@ class SecureSum:
                 add_mask(self._total, secret, subtract=True)
                 continue
             for site in summed:  # supply the pairwise masks that the missing member would have
-                add_mask(
-                    self._total, agreed_key(secret, dealt[site].mask_key, "mask"), subtract=site < member
-                )
+                seed = pairwise_seed(secret, dealt[site].mask_key, self._number, self._weights_digest)
+                add_mask(self._total, seed, subtract=site < member)
         share = sum(self._keys[site].weight for site in summed) / sum(
             self._keys[site].weight for site in members
         )

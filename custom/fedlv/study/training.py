@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from fedlv.checkpoint import Weights
 from fedlv.errors import UserError
-from fedlv.measures.means import DiceScores
+from fedlv.measures.means import DiceByStructure
 from fedlv.methods import method_for
 from fedlv.protocol import orders
 from fedlv.protocol.masks import is_masked
@@ -79,7 +79,7 @@ class Training:
 
         self._aggregator.begin(study.weights)
         if secure:
-            secure.begin(study.weights)
+            secure.begin(number, study.weights, study.weights)
         answers = self._roster.ask(order_for, study.weights, sites=sites, accept=accept)
         if validate:
             self._judge({site: report.validation for site, report in answers.items()})
@@ -120,7 +120,7 @@ class Training:
         )
         self._judge({site: report.validation for site, report in answers.items()})
 
-    def _judge(self, validation: dict[str, DiceScores]) -> None:
+    def _judge(self, validation: dict[str, DiceByStructure]) -> None:
         """Record the last round's scores, and keep its weights if they are the best so far."""
         latest = self._history.rounds[-1]
         latest.validation = validation

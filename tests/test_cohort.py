@@ -1,6 +1,7 @@
-"""A folder or table of many studies is measured in one call, corrected, accepted and reviewed."""
+"""A cohort is measured in one call, and then accepted, or corrected in other programs."""
 
-import os
+# ruff: noqa: F811  (fixtures are imported)
+import csv
 import shutil
 
 import nibabel as nib
@@ -8,143 +9,32 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 from pydicom import dcmread
-from pydicom.uid import generate_uid
 
-from dicom_exports import changed, classic, export
+from fedlv.anatomy import STRUCTURES
 from fedlv.data.checks import check_site
-from fedlv.data.images.volume import Volume
+from fedlv.data.images import read_image
+from fedlv.data.labels.corrected import as_reference
 from fedlv.data.phantoms import save_nifti
 from fedlv.data.site import open_site
 from fedlv.errors import UserError
-from fedlv.measures.function import body_surface_area, peak_rates
-from fedlv.prediction import Predictor, predict, remeasure
-from fedlv.prediction.cohort import find_studies, read_ahead
-from fedlv.prediction.dicom_cohort import DicomIndex
-from fedlv.prediction.results import ResultsFolder
-from support import load_csv, rewrite, voxels
+from fedlv.prediction import accept, predict, remeasure
+from fedlv.prediction.dicom_seg import seg_series, write_seg
+from labelled_dicom import save_slicer
+from results_folders import ODD_NAME, cavity_ml, cohort, history, labels_of, model, no_pictures, out, rows_of  # noqa: F401
+from support import fedlv, load_csv, rewrite, voxels
 
-pytestmark = pytest.mark.filterwarnings("ignore:Invalid value for VR")
-TINY = Volume(np.random.default_rng(0).integers(0, 900, (2, 3, 8, 8), np.int16), (10, 2, 2))
-OTHER = Volume(TINY.voxels + 1, TINY.spacing)
-ODD_NAME = "=<img src=x onerror=alert(1)>"
-
-
-def found(path, tmp_path):
-    studies = find_studies(path, DicomIndex(tmp_path / "index.json"), print)
-    return {study.name: study for study in studies}
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:Invalid value for VR"),
+    pytest.mark.usefixtures("no_pictures"),
+]
 
 
-def test_ed_and_es_files_are_paired_and_labels_are_passed_over(tmp_path, capsys):
-    names = "a/p1_frame01 a/p1_frame12 a/p1_frame01_gt b/ED b/ES c/cine d/cine P2-es P2-ed P3_ED labels/P3_ED"
-    for name in names.split():
-        save_nifti(TINY.voxels[0], TINY.spacing, tmp_path / f"in/{name}.nii.gz")
-    kinds = {name: study.kind for name, study in found(tmp_path / "in", tmp_path).items()}
-    pairs, scans = ("p1", "b", "P2"), ("c/cine.nii.gz", "d/cine.nii.gz", "P3_ED.nii.gz")
-    assert kinds == dict.fromkeys(pairs, "pair") | dict.fromkeys(scans, "scan")
-    assert "passed over 2 files" in capsys.readouterr().out
+def less_a_voxel(frame):
+    def change(mask):
+        mask[..., frame][tuple(np.argwhere(mask[..., frame] == 3)[0])] = 0
+        return mask
 
-
-def test_a_table_pairs_its_rows_and_gives_height_and_weight(tmp_path):
-    save_nifti(TINY.voxels[0], TINY.spacing, tmp_path / "x.nii")
-    save_nifti(TINY.voxels[1, :2], TINY.spacing, tmp_path / "y.nii")
-    rows = "Subject;Phase;Image;Height;Weight\nA;systole;Y.nii;180;80,5\nA;ED;x.nii;;\n"
-    rows += "B;ED;x.nii;;\nB;ES;x.nii;;\n"
-    (tmp_path / "list.csv").write_text(rows)
-    pair, single = found(tmp_path / "list.csv", tmp_path).values()
-    assert (pair.height_m, pair.weight_kg, single.name, single.kind) == (1.8, 80.5, "B", "scan")
-    cine = pair.read().volume.voxels
-    assert np.array_equal(cine[:, :2], TINY.voxels[:, :2]) and not np.ptp(cine[1, 2])
-
-
-def test_two_subjects_with_one_scan_are_refused_rather_than_given_one_row(tmp_path):
-    (tmp_path / "list.csv").write_text("subject,image\nA,x.nii\nB,x.nii\n")
-    with pytest.raises(UserError, match="'A' and 'B' have the same scan"):
-        found(tmp_path / "list.csv", tmp_path)
-
-
-def test_a_pacs_export_is_divided_by_study_whatever_its_folders(tmp_path):
-    root = tmp_path / "pacs"
-    export(changed(classic(TINY), PatientID="A"), root / "own folder/DICOM")
-    (root / "own folder/lost").mkdir()
-    (root / "own folder/lost/IM9").touch()
-    flat = changed(classic(TINY), PatientID="B") + changed(
-        classic(OTHER), PatientID="B", StudyInstanceUID="1.2"
-    )
-    for file in (one_uid_each := changed(classic(TINY), PatientID="C")):
-        file.StudyInstanceUID = generate_uid()
-    export(flat + one_uid_each, root / "flat")
-    studies = found(root, tmp_path)
-    assert set(studies) == {"own folder", "B 20120000", "B 20120000 2", "C 20120000"}
-    for name, study in studies.items():
-        image = study.read()
-        assert any(np.array_equal(image.volume.voxels, each.voxels) for each in (TINY, OTHER))
-        assert ["IM9" in note.cause for note in image.notes] == [True] * (name == "own folder")
-    assert list(found(root / "own folder", tmp_path)) == ["own folder"]
-
-
-def test_folders_indexed_side_by_side_give_the_same_studies_and_are_not_read_again(tmp_path, monkeypatch):
-    root = tmp_path / "pacs"
-    for name in "ABC":
-        export(changed(classic(TINY), PatientID=name), root / name)
-    one_by_one, index = found(root, tmp_path), DicomIndex(tmp_path / "other.json")
-    monkeypatch.setenv("OMP_NUM_THREADS", "2")
-    monkeypatch.setattr("fedlv.prediction.dicom_cohort._FILES_WORTH_A_WORKER", 1)
-    read_ahead([root, root / "B", tmp_path / "missing"], index)
-    monkeypatch.setattr("fedlv.data.images.dicom_files.read_partial", None)
-    assert list(one_by_one) == ["A", "B", "C"]
-    assert find_studies(root, index, print) == list(one_by_one.values())
-
-
-def test_slices_that_an_anonymiser_gave_to_many_patients_are_one_scan(tmp_path):
-    files = [changed([file], PatientID=f"{number}")[0] for number, file in enumerate(classic(TINY))]
-    (study,) = found(export(files, tmp_path / "export"), tmp_path).values()
-    with pytest.raises(UserError, match="anonymiser"):
-        study.read()
-
-
-def test_rates_and_surface_area():
-    times = np.arange(50) * 20.0
-    assert peak_rates(100 + 40 * np.cos(2 * np.pi * times / 1000), times) == pytest.approx(
-        [80 * np.pi] * 2, rel=0.01
-    )
-    assert (body_surface_area(1.8, 80), body_surface_area(0, 80)) == (pytest.approx(2), None)
-
-
-@pytest.fixture(scope="module")
-def model(demo):
-    return Predictor(demo / "global")
-
-
-@pytest.fixture(scope="module")
-def cohort(model, heart, tmp_path_factory):
-    """A DICOM study, an ED and ES pair, a stack that lacks its apex, and a broken file; and their results."""
-    root, volume = tmp_path_factory.mktemp("cohort"), heart[0]
-    headers = {"PatientID": "007", "PatientSize": 1.8, "PatientWeight": 80, "NominalInterval": 900}
-    headers["StudyDate"] = "20240131"
-    export(changed(classic(volume), **headers), root / "in/export")
-    for phase, frame in (("ED", 0), ("ES", 4)):
-        save_nifti(volume.voxels[frame, ::-1], volume.spacing, root / f"in/pair_{phase}.nii.gz")
-    save_nifti(volume.voxels[0, :4], volume.spacing, root / f"in/{ODD_NAME}.nii.gz")
-    (root / "in/broken.nii").touch()
-    predict(model, [root / "in"], root / "out")
-    return root
-
-
-@pytest.fixture
-def out(cohort, tmp_path):
-    return shutil.copytree(cohort / "out", tmp_path / "out")
-
-
-def rows_of(out):
-    return {row["scan"]: row for row in load_csv(out / "measurements.csv")}
-
-
-def decide(out, name, **cells):
-    table = ResultsFolder(out).table()
-    (row,) = table.find("scan", name)
-    table.clear(row, list(cells))
-    table.fill(row, cells)
-    table.save()
+    return change
 
 
 def test_a_cohort_gets_a_row_a_study_with_what_can_be_known(out):
@@ -176,43 +66,98 @@ def test_a_mask_that_itk_saved_is_measured_again_and_only_accepted_ones_train(ou
     edited = sitk.GetImageFromArray(painted.astype(np.int16), isVector=False)
     edited.CopyInformation(mask)
     sitk.WriteImage(edited, out / "export_seg.nii.gz")
-    decide(out, "export", accepted="Yes")
-    outcome = remeasure(out)
+    outcome = accept(out, "export", reader="R1")
     after = rows_of(out)
     row = after.pop("export")
     assert (len(outcome.renewed), outcome.accepted, outcome.problems) == (1, 1, [])
-    assert float(row["edv_ml"]) == pytest.approx((painted[0] == 1).sum() * 10 * 1.6**2 / 1000, abs=0.02)
-    assert (row["ed_frame"], row["flags"].split("; ")[-1]) == (
-        "0",
-        "edited",
-    ) and after.items() < before.items()
+    assert float(row["edv_ml"]) == cavity_ml(painted[0]) and after.items() < before.items()
+    assert (row["ed_frame"], row["accepted"], row["accepted_by"]) == ("0", "yes", "R1")
+    assert "edited" in row["flags"] and row["confidence"] == before["export"]["confidence"]
     assert dcmread(out / "export_ED_seg.dcm").pixel_array.sum() == np.count_nonzero(painted[0])
     assert load_csv(out / "earlier/export.1/measurements.csv")[0]["edv_ml"] == before["export"]["edv_ml"]
-
     site = open_site(out / "accepted")
-    assert check_site(site) == [] and [(scan.subject, scan.phase) for scan in site.scans] == [
-        ("export", "ED"),
-        ("export", "ES"),
-    ]
-    assert np.array_equal(voxels(site.scans[0].label), painted[0].T)
-    decide(out, "export", accepted="no")
-    assert not remeasure(out).renewed and not list(out.glob("accepted/*/*.nii.gz"))
+    assert check_site(site) == [] and [*labels_of(out)] == [("export", "ED"), ("export", "ES")]
+    assert np.array_equal(labels_of(out)["export", "ED"], painted[0].T)
+    at_ed, at_es = (as_reference(scan).labelled["lv"] for scan in site.reader().each(site.scans))
+    assert np.flatnonzero(at_ed).tolist() == [0] and not at_es.any()
+
+    # One voxel of another frame withdraws the acceptance, and leaves ED where it was corrected.
+    rewrite(out / "export_seg.nii.gz", less_a_voxel(7))
+    assert remeasure(out).accepted == 0 and not list(out.glob("accepted/*/*"))
+    assert [rows_of(out)["export"][name] for name in ("accepted", "ed_frame")] == ["", "0"]
+    assert [(each.version, each.accepted) for each in history(out, "export")[2]] == [(1, True), (1, False)]
+
+
+def test_a_mask_that_is_only_saved_again_stays_accepted_and_a_rerun_notices_a_change(model, cohort, out):
+    accept(out, "pair_seg.nii.gz")
+    rewrite(out / "pair_seg.nii.gz", lambda mask: mask.astype(np.int16))
+    assert remeasure(out).accepted == 1 and len(history(out, "pair")[0]) == 1
+    rewrite(out / "pair_seg.nii.gz", less_a_voxel(0))
+    predict(model, [cohort / "in"], out)
+    assert not rows_of(out)["pair"]["accepted"] and not labels_of(out)
+
+
+def test_the_command_drops_a_slice_of_one_phase_chooses_frames_and_takes_both_back(out):
+    before, own = rows_of(out), voxels(out / "export_seg.nii.gz")
+    assert "Did you mean 'export'" in fedlv("accept", out, "pair", "exprot", succeeds=False)
+    fedlv("accept", out, "export", "--drop", "2:lv:ES", "--ed", "9", "--es", "rv:5")
+    row, mask = rows_of(out)["export"], voxels(out / "export_seg.nii.gz")
+    own[..., 1, 4][own[..., 1, 4] < 3] = 0
+    assert np.array_equal(mask, own) and [*labels_of(out)] == [("export", "ED"), ("export", "ES")]
+    assert [float(row["edv_ml"]), float(row["esv_ml"])] == [cavity_ml(mask[..., 9]), cavity_ml(mask[..., 4])]
+    assert (row["dropped_slices"], row["rv_es_frame"]) == ("2:lv:ES", "5")
+    accept(out, ["export"], withdraw=True, keep=2, ed=0, es=f"rv:{before['export']['rv_es_frame']}")
+    assert rows_of(out) == before
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"drop": 11}, "1 to 10"),
+        ({"drop": "1-3"}, "no slice"),
+        ({"drop": "1:la"}, "no ventricle"),
+        ({"ed": 2}, "0 to 1"),
+    ],
+)
+def test_an_unclear_option_accepts_nothing(out, options, cause):
+    before = rows_of(out)
+    (problem,) = accept(out, "pair", **options).problems
+    assert cause in problem and rows_of(out) == before
 
 
 def test_one_phase_is_corrected_in_a_file_of_its_own_and_slices_drop_from_the_base(out):
     stored = nib.load(out / "pair_seg.nii.gz")
     ed, es = np.moveaxis(np.asarray(stored.dataobj), 3, 0).copy()
     es[..., 5] = 0
-    nib.save(
-        nib.Nifti1Image(es, stored.affine).as_reoriented([[0, -1], [1, 1], [2, 1]]),
-        out / "pair_ES_edited.nii",
-    )
-    decide(out, "pair", dropped_slices="1")
-    (renewed,) = remeasure(out).renewed
-    expected = [
-        (each[..., :-1] == 1).sum() * 10 * 1.6**2 / 1000 for each in (ed, es)
-    ]  # the base is stored last
-    assert [renewed.edv_ml, renewed.esv_ml] == pytest.approx(expected, rel=0.002)
+    turned = nib.Nifti1Image(es, stored.affine).as_reoriented([[0, -1], [1, 1], [2, 1]])
+    nib.save(turned, out / "pair_ES_edited.nii")
+    assert "has not been taken in" in accept(out, "pair").problems[0]
+    remeasure(out)
+    (renewed,) = accept(out, "pair", drop=1).renewed
+    assert [renewed.edv_ml, renewed.esv_ml] == [cavity_ml(each[..., :-1]) for each in (ed, es)]  # base last
+    assert not remeasure(out).renewed and rows_of(out)["pair"]["dropped_slices"] == "1"
+
+
+@pytest.mark.parametrize(
+    "name", ["export_ED_edited.dcm", "export_ED_seg.dcm", "export_frame0_edited.seg.nrrd"]
+)
+def test_a_seg_or_slicers_default_names_come_in_and_withdraw_the_acceptance(cohort, out, name):
+    accept(out, "export")
+    mask = voxels(out / "export_seg.nii.gz")[..., 0]
+    mask[..., 0] = 0
+    if name.endswith(".dcm"):
+        image = read_image(cohort / "in/export")
+        sources = seg_series(image, 0)[""]
+        write_seg(image, sources, np.moveaxis(mask, 2, 0), [*STRUCTURES.values()], "ED", out / name)
+    else:
+        labels = sitk.GetImageFromArray(mask.T)
+        labels.CopyInformation(sitk.ReadImage(out / "export_seg.nii.gz")[..., 0])
+        save_slicer(
+            labels, [{"Name": f"Segment_{at}", "LabelValue": at, "Layer": 0} for at in (1, 2, 3)], out / name
+        )
+    outcome = remeasure(out)
+    assert (outcome.renewed[0].edv_ml, outcome.accepted, outcome.problems) == (cavity_ml(mask), 0, [])
+    assert np.array_equal(voxels(out / "export_seg.nii.gz")[..., 0], mask) and not remeasure(out).renewed
 
 
 def test_a_mask_is_measured_without_its_input_but_never_trains_on_another_image(model, heart, tmp_path):
@@ -220,91 +165,43 @@ def test_a_mask_is_measured_without_its_input_but_never_trains_on_another_image(
     save_nifti(heart[0].voxels[0], heart[0].spacing, scan)
     (first,) = predict(model, [scan], out)
     rewrite(scan, np.flip)
-    decide(out, "a.nii.gz", accepted="yes", dropped_slices="1")
-    outcome, row = remeasure(out), rows_of(out)["a.nii.gz"]
+    outcome, row = accept(out, "a", drop=1), rows_of(out)["a.nii.gz"]
     assert float(row["lv_ml"]) < first.lv_ml and row["flags"].startswith("input_missing")
     assert outcome.accepted == 0 and "image is needed" in outcome.problems[0]
+    rewrite(scan, np.flip)
+    assert remeasure(out).accepted == 1 and "input_missing" not in rows_of(out)["a.nii.gz"]["flags"]
 
 
 @pytest.mark.parametrize(
-    ("spoil", "cause"),
+    ("name", "change", "cause"),
     [
-        (lambda out: rewrite(out / "pair_seg.nii.gz", lambda mask: mask * 9), "no structure"),
-        (lambda out: rewrite(out / "pair_seg.nii.gz", lambda mask: mask[..., 0]), "lost frames"),
-        (lambda out: shutil.copy(out / "pair_seg.nii.gz", out / "pair_edited.nii.gz"), "pair_ED_edited"),
-        (lambda out: (out / "Pair_seg.nrrd").touch(), "Pair_seg.nrrd looks like a correction"),
-        (lambda out: decide(out, "pair", accepted="maybe"), "'accepted' is 'maybe'"),
-        (lambda out: decide(out, "pair", dropped_slices="1-3"), "each slice's number"),
-        (lambda out: decide(out, "pair", dropped_slices="11"), "1 to 10"),
+        ("pair_seg.nii.gz", lambda mask: mask * 9, "no structure"),
+        ("pair_seg.nii.gz", lambda mask: mask[..., 0], "lost frames"),
+        ("pair_ED_edited.nii", lambda mask: np.uint8([0, 1, 3, 2])[mask[..., 0]], "look swapped"),
+        ("pair_edited.nii.gz", lambda mask: mask, "pair_ED_edited"),
+        ("Pair_seg.nii.seg.nii", lambda mask: mask, "Pair_seg.nii.seg.nii looks like a correction"),
+        ("pair final.nii", lambda mask: mask, "looks like a correction"),
     ],
 )
-def test_an_unclear_correction_changes_nothing(out, spoil, cause):
-    spoil(out)
+def test_an_unread_correction_bars_the_study_until_it_is_gone_and_loses_no_split(out, name, change, cause):
     before = rows_of(out)
-    (problem,) = remeasure(out).problems
-    assert cause in problem and rows_of(out) == before
+    accept(out, "pair")
+    cases = load_csv(out / "accepted/cases.csv")
+    with (out / "accepted/cases.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([[*cases[0], "split"], *([*row.values(), "test"] for row in cases)])
+    spoilt = rewrite(out / "pair_seg.nii.gz", change, target=out / name).read_bytes()
+    for outcome in (remeasure(out), accept(out, "pair")):
+        assert cause in outcome.problems[0] and rows_of(out) == before and not labels_of(out)
+    assert (out / name).read_bytes() == spoilt
+    (out / name).unlink()
+    assert accept(out, "pair").accepted == 1
+    assert load_csv(out / "accepted/cases.csv") == [row | {"split": "test"} for row in cases]
 
 
-def test_a_drop_that_is_taken_back_restores_the_models_row_and_other_files_are_named(out):
-    before, lines = rows_of(out), []
-    decide(out, "pair", dropped_slices="2")
-    assert remeasure(out).renewed[0].edited
-    decide(out, "pair", dropped_slices="")
-    (out / "Untitled.nii.gz").touch()
-    assert not remeasure(out, on_progress=lines.append).problems and rows_of(out) == before
+def test_other_files_are_named_and_only_a_predict_folder_is_measured(out, tmp_path):
+    lines = []
+    shutil.copy(out / "pair_seg.nii.gz", out / "Untitled.nii.gz")
+    assert not remeasure(out, on_progress=lines.append).problems
     assert lines[0].startswith("Not read") and lines[0].endswith(": Untitled.nii.gz")
-
-
-def test_only_a_predict_folder_is_measured(tmp_path):
     with pytest.raises(UserError, match="not made by 'fedlv predict'"):
         remeasure(tmp_path)
-
-
-def test_the_review_page_in_a_browser(out, tmp_path):
-    api = pytest.importorskip("playwright.sync_api")
-    chromium = shutil.which("chromium") or pytest.skip("Chromium is not installed")
-    with api.sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, chromium_sandbox=os.geteuid() != 0)
-        page, events = browser.new_page(), []
-        for event in ("pageerror", "dialog", "requestfailed"):
-            page.on(event, lambda each: events.append(each))
-        page.on("request", lambda each: each.url.startswith(("file:", "data:")) or events.append(each))
-        page.goto((out / "review.html").as_uri())
-        names = page.locator("#list button").evaluate_all("all => all.map(each => each.firstChild.data)")
-        assert names[:2] == ["broken.nii", f"{ODD_NAME}.nii.gz"]
-        page.keyboard.press("j")
-        api.expect(page.locator("figure")).to_have_count(4)
-
-        page.locator("#list button", has_text="export").click()
-        api.expect(page.locator("figure")).to_have_count(10)
-        api.expect(page.locator("#moment")).to_contain_text("frame 2, ")  # it plays by itself
-        pictures = []
-        for key in "dsc":
-            page.keyboard.press(key)
-            pictures.append(page.locator("figure canvas").first.evaluate("canvas => canvas.toDataURL()"))
-        assert len(set(pictures)) == 3 and page.locator("#moment").inner_text().endswith("ms, ES")
-        assert page.locator("figure canvas").first.bounding_box()["width"] >= 270
-        assert page.locator("#bullseye svg").is_visible()
-
-        page.locator("figure", has_text="1 base").get_by_label("drop").check()
-        page.keyboard.press("a")
-        page.reload()
-        with page.expect_download() as download:
-            page.get_by_text("Save decisions").click()
-        download.value.save_as(tmp_path / "review.csv")
-        page.locator("#list button", has_text="pair").click()
-        page.keyboard.press("a")
-        with page.expect_download() as download:
-            page.get_by_text("Save decisions").click()
-        download.value.save_as(tmp_path / "both.csv")
-        outcome = remeasure(out, review=tmp_path / "review.csv")
-        assert (outcome.accepted, [each.scan for each in outcome.renewed]) == (1, ["export"])
-        assert rows_of(out)["export"]["dropped_slices"] == "1"
-
-        # An acceptance that was taken back must not return from the browser's memory.
-        assert remeasure(out, review=tmp_path / "both.csv").accepted == 2
-        decide(out, "pair", accepted="no")
-        remeasure(out)
-        page.reload()
-        api.expect(page.locator("#count")).to_contain_text("; 1 accepted")
-        assert events == []

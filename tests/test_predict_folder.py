@@ -1,23 +1,24 @@
 """No rerun, failure or kill takes anything from a `predict` folder."""
 
+# ruff: noqa: F811  (fixtures are imported)
 import csv
+import errno
+import os
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 
+from dicom_exports import changed, classic, export
+from fedlv.data.images.volume import Volume
 from fedlv.data.phantoms import save_nifti
-from fedlv.errors import UserError
-from fedlv.prediction import Predictor, outputs, predict
+from fedlv.prediction import accept, predict, remeasure
 from fedlv.prediction.measurement import LEADING_COLUMNS
-from support import load_csv, release_environment, rewrite, voxels
+from fedlv.prediction.outputs import Outputs
+from results_folders import contents, labels_of, model, no_pictures  # noqa: F401
+from support import load_csv, rewrite, voxels
 
-
-@pytest.fixture(scope="module")
-def model(demo):
-    return Predictor(demo / "global")
+pytestmark = pytest.mark.filterwarnings("ignore:Invalid value for VR")
 
 
 @pytest.fixture(scope="module")
@@ -41,8 +42,8 @@ def out(measured, tmp_path):
     return shutil.copytree(measured / "out", tmp_path / "out")
 
 
-def contents(folder, pattern="*"):
-    return {path.name: path.read_bytes() for path in folder.glob(pattern) if path.is_file()}
+def users_files(folder):
+    return {name: content for name, content in contents(folder).items() if name != "results.sqlite"}
 
 
 def test_a_row_says_where_it_came_from(model, scan, out):
@@ -60,23 +61,23 @@ def test_a_rerun_without_the_input_fails_and_changes_nothing(model, scan, out):
 
 
 def test_an_unreadable_input_gets_a_row_of_its_own_until_it_is_mended(model, scan, out):
-    before, content = contents(out), scan.read_bytes()
+    before, content = users_files(out), scan.read_bytes()
     scan.write_bytes(content[:500])
     predict(model, [scan, scan], out)
     kept, failed = load_csv(out / "measurements.csv")
     assert kept["lv_ml"] and failed["flags"].startswith("unreadable")
     scan.write_bytes(content)
     predict(model, [scan], out)
-    assert contents(out) == before
+    assert users_files(out) == before
 
 
 def test_a_rerun_keeps_an_edited_mask_and_restores_what_was_deleted(model, scan, out):
     rewrite(out / "heart_seg.nii.gz", np.zeros_like)
-    before = contents(out)
+    before = users_files(out)
     (out / "heart_overlay.png").unlink()
     (out / "measurements.csv").unlink()
     predict(model, [scan], out)
-    assert contents(out) == before
+    assert users_files(out) == before
 
 
 def test_another_patient_at_the_same_path_is_another_result(model, scan, out):
@@ -95,13 +96,14 @@ def test_an_interrupted_run_is_completed_under_the_same_name(model, scan, tmp_pa
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(outputs, "_write_overlay", killed)
+        patch.setattr(Outputs, "_write_overlay", killed)
         predict(model, [scan], tmp_path / "out")
     predict(model, [scan], tmp_path / "out")
     assert set(contents(tmp_path / "out", "[!.]*")) == {
         "heart_seg.nii.gz",
         "heart_overlay.png",
         "measurements.csv",
+        "results.sqlite",
         "review.html",
     }
     assert len(load_csv(tmp_path / "out/measurements.csv")) == 1
@@ -112,9 +114,8 @@ def test_an_interrupted_run_is_completed_under_the_same_name(model, scan, tmp_pa
     [(",", ".", "utf-8-sig"), (";", ",", "cp1252"), ("\t", ".", "utf-8")],
 )
 def test_a_table_that_was_edited_and_saved_from_excel_keeps_every_cell(
-    model, scan, out, monkeypatch, separator, decimal, encoding
+    model, scan, out, no_pictures, separator, decimal, encoding
 ):
-    monkeypatch.setattr(outputs, "_write_overlay", lambda prediction, path: path.touch())
     header, row = csv.reader((out / "measurements.csv").read_text().splitlines())
     row[1] = row[1].replace(".", decimal)
     own, note = ["mean", "=AVERAGE(B3:B3)"], 'schön; "good",\nsays Zoë'
@@ -137,46 +138,73 @@ def test_a_row_whose_name_was_saved_in_another_encoding_is_still_found(model, sc
     assert table.read_bytes() == saved
 
 
-@pytest.mark.parametrize("spoil", [lambda text: text.encode("utf-16"), lambda text: f'{text}"open'.encode()])
-def test_a_table_that_cannot_take_rows_is_left_alone(model, scan, out, spoil):
-    (out / "measurements.csv").write_bytes(spoil((out / "measurements.csv").read_text()))
+@pytest.mark.usefixtures("no_pictures")
+@pytest.mark.parametrize(
+    ("spoil", "note"),
+    [
+        (lambda text: text.encode("utf-16"), None),
+        (lambda text: text.replace("mask_file", "file").replace(",accepted,", ",ok,").encode(), None),
+        (lambda text: f'{text}"open'.encode(), "not a CSV table"),
+        (lambda text: text.replace("heart.nii.gz,", "heart.nii.gz,9", 1).encode(), "lv_ml of heart ('9"),
+        (lambda text: text.replace(",yes,", ",no,").encode(), "accepted of heart ('no')"),
+    ],
+)
+def test_no_way_of_saving_the_table_changes_a_number_or_a_decision(out, spoil, note):
+    table, lines = out / "measurements.csv", []
+    header, row = table.read_text().splitlines()
+    table.write_text(f"{header},notes\n{row},seen\n")
+    accept(out, "heart", drop=1)
+    (before,) = load_csv(table)
+    table.write_bytes(saved := spoil(table.read_text()))
+    assert remeasure(out, on_progress=lines.append).accepted == len(labels_of(out)) == 1
+    (after,) = load_csv(table)
+    assert before.items() <= after.items() and after["notes"] == "seen"
+    assert [note in line for line in lines] == [True] * bool(note)
+    assert [path.read_bytes() for path in out.glob("earlier/*/*")] == [saved] * bool(note)
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_a_study_is_known_by_its_images_when_its_export_grows_or_moves(model, heart, tmp_path):
+    root, out = tmp_path / "pacs", tmp_path / "out"
+    volumes = [Volume(heart[0].voxels[frames], heart[0].spacing) for frames in ([0, 4], [1, 4])]
+
+    def masks(*scans):
+        predict(model, scans, out)
+        return [(row["mask_file"], row["accepted"]) for row in load_csv(out / "measurements.csv")]
+
+    export(changed(classic(volumes[0]), PatientID="A"), root / "a")
+    assert masks(root) == [("pacs_seg.nii.gz", "")]
+    accept(out, "pacs")
+    export(changed(classic(volumes[1]), PatientID="B", StudyInstanceUID="1.2"), root / "b")
+    both = [("pacs_seg.nii.gz", "yes"), ("b_seg.nii.gz", "")]
+    assert masks(root) == both
+    (root / "empty").touch()
+    assert masks(root) == both
+    root = root.rename(tmp_path / "renamed")
+    assert masks(root) == both
+    assert load_csv(out / "measurements.csv")[0]["input_path"] == str(root / "a")
+    twin = shutil.copytree(root / "b", tmp_path / "twin")
+    assert masks(twin) == masks(twin, root) == [*both, ("twin_seg.nii.gz", "")]
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_a_height_that_a_table_adds_indexes_the_row_that_is_there(model, heart, tmp_path):
+    save_nifti(heart[0].voxels[[0, 4]], heart[0].spacing, tmp_path / "a.nii")
+    for body in (",", "200,72"):
+        (tmp_path / "list.csv").write_text(f"subject,image,height,weight\nA,a.nii,{body}\n")
+        predict(model, [tmp_path / "list.csv"], tmp_path / "out")
+        if body == ",":
+            accept(tmp_path / "out", "A")
+    (row,) = load_csv(tmp_path / "out/measurements.csv")
+    assert (row["bsa_m2"], row["accepted"]) == ("2.0", "yes") and "edited" not in row["flags"]
+
+
+def test_a_full_disk_stops_the_batch_and_blames_no_scan(model, scan, out, monkeypatch):
+    def full(*arguments):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
     before = contents(out)
-    with pytest.raises(UserError, match="CSV UTF-8"):
-        predict(model, [scan], out)
+    monkeypatch.setattr(Outputs, "_write_overlay", full)
+    with pytest.raises(OSError, match="No space"):
+        predict(model, [shutil.copy(scan, out.parent / "twin.nii.gz")], out)
     assert contents(out) == before
-
-
-# The first release cannot load today's models, so it is handed the masks that today's gives.
-RELEASED_PREDICT = """
-import sys, types, numpy as np
-from unittest.mock import MagicMock
-sys.modules.update({f"fedlv.learning.{name}": MagicMock() for name in ("device", "inference", "package")})
-from fedlv.prediction import predict, predictor
-mask, checksum, out, *scans = sys.argv[1:]
-predictor.Model.load().checksum.return_value = checksum
-found = types.SimpleNamespace(mask=np.load(mask), confidence=1, touches_crop_edge=False)
-predictor.Segmenter().segment.return_value = found
-predict("model", scans, out)
-"""
-
-
-def test_a_folder_of_the_first_release_keeps_its_results(model, heart, tmp_path):
-    # With a blank slice past the base, so that today's rule adds no flag, which would earn a row of its own.
-    scan = tmp_path / "scans/heart.nii.gz"
-    save_nifti(np.pad(heart[0].voxels[0], ((1, 0), (0, 0), (0, 0))), heart[0].spacing, scan)
-    out, later, edited = tmp_path / "out", tmp_path / "later.nii.gz", shutil.copy(scan, tmp_path)
-    np.save(tmp_path / "mask.npy", model(scan).mask)
-    arguments = [tmp_path / "mask.npy", model.checksum, out, scan, edited, later]
-    subprocess.run(
-        [sys.executable, "-c", RELEASED_PREDICT, *arguments], env=release_environment(), check=True
-    )
-    rewrite(out / "heart-2_seg.nii.gz", np.zeros_like)
-    files, before = contents(out, "heart*"), load_csv(out / "measurements.csv")
-    predict(model, [scan, edited, shutil.copy(scan, later)], out)
-    after = load_csv(out / "measurements.csv")
-    assert files.items() <= contents(out).items()
-    assert all(old.items() <= new.items() for old, new in zip(before[:2], after, strict=False))
-    assert [row["mask_file"] for row in after] == [
-        f"{stem}_seg.nii.gz" for stem in ("heart", "heart-2", "later", "heart-3")
-    ]
-    assert after[1]["input_path"] == after[3]["input_path"] == edited and after[2]["lv_ml"]

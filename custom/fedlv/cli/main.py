@@ -13,7 +13,7 @@ import typer
 
 from fedlv import __version__
 from fedlv.allocator import keep_freed_memory
-from fedlv.cli import deploying
+from fedlv.cli import deploying, reviewing
 from fedlv.cli.arguments import Assignments, Code, Device, Job, Out, Package, SiteFolder, Sites, StartFrom
 from fedlv.errors import UserError, is_out_of_memory
 
@@ -22,6 +22,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
 )
+app.add_typer(reviewing.app)
 app.add_typer(deploying.app)
 
 
@@ -75,25 +76,6 @@ def check(
 
 
 @app.command()
-def build(
-    job: Annotated[str, typer.Argument(metavar="JOB", help="personalized, accurate, paper or a baseline.")],
-    out: Out,
-    assignments: Assignments = None,
-    start_from: StartFrom = None,
-    code: Code = True,
-) -> None:
-    """Stage a self-contained job for the stock NVFlare tools."""
-    from fedlv.files import claim_folder
-    from fedlv.launch.bundle import stage_job
-    from fedlv.launch.request import JobRequest
-
-    asked = JobRequest.of(job, assignments or [], start_from)
-    claim_folder(out, "build")
-    stage_job(job, asked.settings, out, with_code=code, start=asked.start)
-    print(f"Staged the job '{job}' in {out}.")
-
-
-@app.command()
 def run(
     sites: Sites,
     out: Out,
@@ -139,17 +121,6 @@ def predict(
     from fedlv.cli.predicting import predict_scans
 
     predict_scans(model, scans, out, device)
-
-
-@app.command()
-def measure(
-    out: Annotated[Path, typer.Argument(metavar="OUT", help="A folder that 'predict' wrote.")],
-    review: Annotated[Path | None, typer.Option(help="The decisions that review.html saved.")] = None,
-) -> None:
-    """Measure corrected masks again, and make a site of the accepted studies."""
-    from fedlv.cli.predicting import measure_again
-
-    measure_again(out, review)
 
 
 @app.command()

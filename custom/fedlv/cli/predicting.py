@@ -1,5 +1,6 @@
-"""`predict` and `measure`."""
+"""`predict`."""
 
+import shlex
 from functools import partial
 from pathlib import Path
 
@@ -16,19 +17,6 @@ def predict_scans(model: Path, scans: list[Path], out: Path, device: str) -> Non
     _say(f"Device: {predictor.device}")
     measurements = predict(predictor, scans, out, on_progress=_say)
     _say(f"Wrote {out / 'measurements.csv'} and {out / 'review.html'}")
+    _say(f"To correct and accept the masks: fedlv review {shlex.quote(str(out))}")
     if failed := sum(measurement.failed for measurement in measurements):
         raise UserError(f"{failed} of {len(measurements)} scans could not be measured; their lines say why.")
-
-
-def measure_again(out: Path, review: Path | None) -> None:
-    """Renew what was corrected, printing a line for each. Fails at the end if a study has a problem."""
-    from fedlv.prediction import remeasure
-
-    outcome = remeasure(out, review=review, on_progress=_say)
-    _say(f"Studies measured again: {len(outcome.renewed)}. Accepted: {outcome.accepted}.")
-    if outcome.accepted:
-        _say(f"The accepted studies are the site {out / 'accepted'}")
-    if outcome.problems:
-        raise UserError(
-            "\n".join(["These studies were left as they were, and are not in the site:", *outcome.problems])
-        )

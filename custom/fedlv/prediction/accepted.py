@@ -1,103 +1,136 @@
-"""The studies that the user has accepted, as a site in cases.csv layout. No other mask is ever in it."""
+"""The accepted studies, as a site in cases.csv layout. No mask but an accepted version is ever in it."""
 
 import zlib
-from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from fedlv.anatomy import CAVITY, STRUCTURES
-from fedlv.data.images import Image
+from fedlv.data.identity import name_subjects
 from fedlv.data.images.grid import NiftiGrid
+from fedlv.data.labels.corrected import corrections_file, read_corrections, write_corrections
 from fedlv.data.scan import UNKNOWN_PHASE
 from fedlv.errors import UserError
 from fedlv.files import write_bytes
-from fedlv.prediction.records import Result
-from fedlv.prediction.table import Table
+from fedlv.prediction.history import UNKNOWN_FRAME, Entry
+from fedlv.prediction.originals import original_image
+from fedlv.prediction.results_store import ResultsStore
+from fedlv.prediction.rows import keep_as_found, open_table
+from fedlv.prediction.table import Table, save_text
 
+SITE = "accepted"
 _COLUMNS = ("subject", "phase", "image", "label")
 
 
-class AcceptedSite:
-    """Give it every accepted result, by `keep` or `add`, and then `save` it."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._results: list[Result] = []
-
-    def keep(self, result: Result) -> bool:
-        """Keep the result in the site if it is there as it was last measured, and say whether it is."""
-        names = [name for phase in _phases(result) for name in _files(result, phase).values()]
-        if is_there := bool(names) and all((self._path / name).exists() for name in names):
-            self._results.append(result)
-        return is_there
-
-    def add(self, result: Result, image: Image, mask: np.ndarray) -> None:
-        """Copy ED and ES, the frames that a reviewer looks at. An interpolated slice gets no label."""
-        if not (phases := _phases(result)):
-            raise UserError(
-                "it has no numbers, so it cannot be accepted. Correct its mask, or take that back."
-            )
-        is_acquired = np.array([bool(images[0]) for images in image.sources or ()] or [True])
-        grid = NiftiGrid.of(image.affine[:, [1, 2, 0, 3]], (*mask.shape[2:], mask.shape[1]), slice_axis=2)
-        for phase, frame in phases.items():
-            files = _files(result, phase)
-            grid.save_image(image.volume.voxels[[frame]], self._path / files["image"])
-            grid.save_mask(mask[[frame]] * is_acquired[:, None, None], self._path / files["label"])
-        self._results.append(result)
-
-    def save(self) -> int:
-        """List the results, remove the copies of any others, and return their number."""
-        if not (self._results or self._path.exists()):
-            return 0
-        table = Table(self._path / "cases.csv", _COLUMNS, ())
-        earlier, table.rows = {table.cell(row, "image"): row for row in table.rows}, []
-        # Two visits of one patient are one subject, or one could be trained on and the other tested.
-        visits = {(each.measurement.patient_id, each.measurement.study_date) for each in self._results}
-        studies = Counter(each.measurement.patient_id for each in self._results)
-        dates = Counter(patient for patient, _ in visits)
-        for result in self._results:
-            patient, date = result.measurement.patient_id, result.measurement.study_date
-            is_a_visit = patient and date and dates[patient] == studies[patient] > 1
-            for phase in _phases(result):
-                files = _files(result, phase)
-                table.rows.append(row := earlier.get(files["image"]) or table.blank())
-                table.clear(row, _COLUMNS)
-                named = (patient, f"{phase} {date}") if is_a_visit else (result.stem, phase)
-                table.fill(row, dict(zip(_COLUMNS, named, strict=False)) | files)
-        table.save()
-        listed = {table.cell(row, column) for row in table.rows for column in ("image", "label")}
-        for copy in self._path.glob("fedlv-*/*.nii.gz"):
-            if copy.relative_to(self._path).as_posix() not in listed:
-                copy.unlink()
-        self._write_labels()
-        return len(self._results)
-
-    def _write_labels(self) -> None:
-        """site.yaml names the structures that were drawn, until the hospital writes something else in it."""
-        config, lines = (
-            self._path / "site.yaml",
-            {name: f"  {name}: {each.value}" for name, each in STRUCTURES.items()},
+def write_site(
+    store: ResultsStore, entries: Sequence[Entry], on_note: Callable[[str], None]
+) -> dict[str, str]:
+    """Make the site hold the accepted versions and no others. Returns, by stem, why any is left out."""
+    site, problems, accepted = store.folder / SITE, {}, []
+    for entry in (each for each in entries if each.accepted):
+        try:
+            _copy(store, entry, site)
+            accepted.append(entry)
+        except UserError as error:
+            problems[entry.stem] = str(error)
+    if accepted or site.exists():
+        listed = _write_cases(store, entries, accepted, on_note)
+        for path in site.glob("fedlv-*/*"):
+            if path.name.partition(".")[0] not in listed and path.name.endswith((".nii.gz", ".json")):
+                path.unlink()
+        labels = (site / files["label"] for entry in accepted for *_, files in _phases(entry))
+        _write_labels(
+            site / "site.yaml", {name for label in labels for name in read_corrections(label) or ()}
         )
-        if not config.exists() or set(config.read_text(errors="replace").splitlines()) <= {
-            "labels:",
-            *lines.values(),
-        }:
-            drawn = {CAVITY.name, *(name for result in self._results for name in result.drawn)}
-            write_bytes(
-                config, "\n".join(["labels:", *(lines[name] for name in lines if name in drawn), ""]).encode()
-            )
+    return problems
 
 
-def _phases(result: Result) -> dict[str, int]:
-    return {} if result.measurement.failed else result.measurement.phases or {UNKNOWN_PHASE: 0}
-
-
-def _files(result: Result, phase: str) -> dict[str, str]:
+def label_files(stem: str, input_checksum: str, frame: int, digest: str) -> dict[str, str]:
     """A label's name changes with its content, so that one which is there is known to be current."""
-    frame = _phases(result)[phase]
-    name = f"{zlib.crc32(ascii(result.stem).encode()):08x}{result.origin.input_checksum[-8:]}_{frame}"
-    return {
-        "image": f"fedlv-images/{name}.nii.gz",
-        "label": f"fedlv-labels/{name}_{result.measured_frames[frame]:08x}.nii.gz",
-    }
+    name = f"{_code(stem)}{input_checksum[-8:]}_{frame}"
+    return {"image": f"fedlv-images/{name}.nii.gz", "label": f"fedlv-labels/{name}_{digest[:8]}.nii.gz"}
+
+
+def _code(stem: str) -> str:
+    """Stands for the study in a file's name, which then names no patient."""
+    return f"{zlib.crc32(ascii(stem).encode()):08x}"
+
+
+def _phases(entry: Entry) -> Iterator[tuple[str, int, dict[str, str]]]:
+    """ED and ES, the frames that a reader looks at, each with its files."""
+    for phase, frame in (entry.present.measurement.phases or {UNKNOWN_PHASE: 0}).items():
+        checksum = entry.result.origin.input_checksum
+        yield phase, frame, label_files(entry.stem, checksum, frame, entry.present.frames[frame])
+
+
+def _copy(store: ResultsStore, entry: Entry, site: Path) -> None:
+    """Write the files that are missing. An interpolated slice gets no label."""
+    geometry, image = entry.result.geometry, None
+    for _, frame, files in _phases(entry):
+        image_file, label_file = site / files["image"], site / files["label"]
+        if image_file.exists() and label_file.exists() and corrections_file(label_file).exists():
+            continue
+        slices, rows, columns = geometry.shape[1:]
+        grid = NiftiGrid.of(np.array(geometry.affine)[:, [1, 2, 0, 3]], (rows, columns, slices), slice_axis=2)
+        if not image_file.exists():
+            if not (image := image or original_image(store, entry)):
+                raise UserError(
+                    f"its image is needed to train on. Restore {entry.result.origin.input_path}, or predict "
+                    "on it where it now lies."
+                )
+            grid.save_image(image.volume.voxels[[frame]], image_file)
+        label, model = store.mask(entry, [entry.present.frames[frame], entry.model.frames[frame]])
+        # Where the model's frame was saved over, no slice is known to be the reader's own.
+        write_corrections(label_file, label, label if entry.model.frames[frame] == UNKNOWN_FRAME else model)
+        label[geometry.interpolated] = 0
+        grid.save_mask(label[None], label_file)
+
+
+def _write_cases(
+    store: ResultsStore, entries: Sequence[Entry], accepted: Sequence[Entry], on_note: Callable[[str], None]
+) -> set[str]:
+    """Write cases.csv, and return its files' names without ending.
+
+    The store remembers the user's cells, such as `split`, so that they come back with a study that was out.
+    """
+    path, before = store.folder / SITE / "cases.csv", store.kept("cases", "")
+    found, table = open_table(path, before, _COLUMNS, (), on_note)
+    table = table if found.strip() else Table(before, _COLUMNS)
+    remembered, strange = store.kept("cells of cases", {}), 0
+    studies = {_code(entry.stem) for entry in entries}
+    for row in filter(any, table.rows):
+        key = _key(table.cell(row, "image") or table.cell(row, "label"), table.cell(row, "phase"))
+        if key[:8] in studies:
+            remembered[key] = table.users_cells(row)
+        else:
+            strange += 1
+    if strange:
+        on_note(f"{path}: {strange} rows were not fedlv's, and were taken out. It was {keep_as_found(path)}.")
+    table.rows, listed = [], set()
+    visits = name_subjects({entry.stem: entry.result.identity for entry in entries})
+    for entry in accepted:
+        visit = visits[entry.stem]
+        for phase, _, files in _phases(entry):
+            row = table.add(remembered.get(_key(files["image"], phase)))
+            table.put(row, {"subject": visit.subject, "phase": visit.phase(phase), **files})
+            listed |= {Path(name).name.partition(".")[0] for name in files.values()}
+    with store.writing():  # first, so that a kill loses no cell
+        store.keep("cells of cases", remembered)
+        store.keep("cases", text := table.text())
+    save_text(path, text)
+    return listed
+
+
+def _key(file: str, phase: str) -> str:
+    """The study and phase of a row, which stay when the mask or the frame changes."""
+    return f"{Path(file).name[:8]} {phase.partition(' ')[0]}"
+
+
+def _write_labels(config: Path, drawn: set[str]) -> None:
+    """site.yaml names the structures that were drawn, until the hospital writes something else in it."""
+    lines = {name: f"  {name}: {each.value}" for name, each in STRUCTURES.items()}
+    found = config.read_text(errors="replace").splitlines() if config.exists() else []
+    wanted = ["labels:", *(lines[name] for name in lines if name in {CAVITY.name, *drawn})]
+    if found != wanted and set(found) <= {"labels:", *lines.values()}:
+        write_bytes(config, "\n".join([*wanted, ""]).encode())

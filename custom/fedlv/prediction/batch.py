@@ -1,27 +1,28 @@
 """Many studies into one folder. A bad one stops no other, and no result is ever replaced."""
 
-import shutil
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
-from dataclasses import replace
-from functools import partial
+import time
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing, suppress
 from pathlib import Path
 
 from fedlv.errors import UserError
-from fedlv.files import claim_folder, exclusive
-from fedlv.measures.quality import Flag
-from fedlv.prediction.cohort import find_studies, read_ahead
-from fedlv.prediction.dicom_cohort import DicomIndex
-from fedlv.prediction.drafts import Draft, Drafter
+from fedlv.files import claim_folder
+from fedlv.prediction.cohort import list_studies
+from fedlv.prediction.correction_files import CorrectionFiles
+from fedlv.prediction.decisions import locked_store, withdraw_if_changed
+from fedlv.prediction.drafting import Drafter
 from fedlv.prediction.measurement import Measurement
+from fedlv.prediction.placing import Placer
 from fedlv.prediction.predictor import Predictor
-from fedlv.prediction.records import MASK, Result, mask_stamp
-from fedlv.prediction.results import ResultsFolder
-from fedlv.prediction.review import write_review
+from fedlv.prediction.publishing import publish, scratch_folder
+from fedlv.prediction.recognition import Recognizer
+from fedlv.prediction.result import short_checksum
+from fedlv.prediction.results_store import ResultsStore
+from fedlv.prediction.rows import write_table
 from fedlv.prediction.studies import Study
 from fedlv.workers import in_order, workers_for
 
-_Listed = tuple[Study, UserError | None]
+_TABLE_SHARE = 0.03  # of the time, at most, goes into keeping the table up to date while a batch runs
 
 
 def predict(
@@ -40,94 +41,65 @@ def predict(
     out, paths = Path(out), [Path(scan) for scan in scans]
     predictor = model if isinstance(model, Predictor) else Predictor(model, device=device)
     claim_folder(out, "predict", outside=[path for path in paths if path.is_dir()])
-    measurements = []
-    with exclusive(out), _scratch(out / ".drafts") as scratch:
-        drafter = Drafter(predictor, ResultsFolder(out), scratch)
-        studies = list(_studies(paths, DicomIndex(out / ".dicom.json"), on_progress))
-        workers = workers_for(len(studies), predictor.device.type)
-        with closing(in_order(partial(_attempt, drafter), studies, workers)) as outcomes:
-            for number, ((study, _), outcome) in enumerate(zip(studies, outcomes, strict=True), 1):
-                measurement, is_new = _record(drafter, study, outcome)
-                measurements.append(measurement)
-                on_progress(
-                    f"[{number}/{len(studies)}] {measurement.summary()}{'' if is_new else ' (done earlier)'}"
-                )
-                on_scan(measurement)
-        write_review(drafter.folder)
+    measurements, due = [], 0.0
+    with locked_store(out, on_progress) as store:
+        listed = list(list_studies(paths, out / ".dicom.json", on_progress))
+        try:
+            with (
+                scratch_folder(out) as scratch,
+                closing(_measure(store, predictor, listed, scratch, on_progress)) as outcomes,
+            ):
+                for number, (measurement, is_new) in enumerate(outcomes, 1):
+                    measurements.append(measurement)
+                    if is_new and (began := time.monotonic()) > due:
+                        write_table(store, store.entries(), on_progress)
+                        due = began + (time.monotonic() - began) / _TABLE_SHARE
+                    done = "" if is_new else " (done earlier)"
+                    on_progress(f"[{number}/{len(listed)}] {measurement.summary()}{done}")
+                    on_scan(measurement)
+        except BaseException:
+            with suppress(OSError, UserError):  # the rows so far, unless the disk is full
+                write_table(store, store.entries(), on_progress)
+            raise
+        for stem, problem in publish(store, on_progress).items():
+            on_progress(f"{stem}: {problem}")
     return measurements
 
 
-@contextmanager
-def _scratch(folder: Path) -> Iterator[Path]:
-    """It has one name, so that the next batch clears away what a killed one left."""
-    folder.mkdir(exist_ok=True)
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder)
+def _measure(
+    store: ResultsStore,
+    predictor: Predictor,
+    listed: list[tuple[Study, UserError | None]],
+    scratch: Path,
+    on_note: Callable[[str], None],
+) -> Generator[tuple[Measurement, bool], None, None]:
+    """Each study's measurement, in order, and whether it is new. Only unfinished ones go to the workers."""
+    entries = store.entries()
+    withdraw_if_changed(store, entries, CorrectionFiles.find(store.folder, entries), on_note)
+    entries, model = store.entries(), short_checksum(predictor.checksum)
+    own = (entry for entry in entries if entry.result.origin.model_checksum == model)
+    drafter = Drafter(predictor, Recognizer(store.folder, own, predictor.method), scratch)
+    placer, studies = Placer(store, drafter, entries), [study for study, _ in listed]
+    stamps = ["" if error else _stamp(study) for study, error in listed]
+    finished = drafter.recognizer.unread(studies, stamps)
+    with store.writing():
+        finished = {number: placer.keep(entry, studies[number]) for number, entry in finished.items()}
+    first = {(study.input_path, stamps[number]): number for number, study in reversed([*enumerate(studies)])}
+    wanted = sorted(number for number in first.values() if number not in finished and not listed[number][1])
+    workers = workers_for(len(wanted), predictor.device.type)
+    placed: dict[int, Measurement] = {}
+    with closing(in_order(lambda at: drafter.attempt(studies[at], stamps[at]), wanted, workers)) as drafts:
+        for number, (study, error) in enumerate(listed):
+            if number in finished:
+                yield finished[number].present.measurement, False
+            elif (earlier := first[study.input_path, stamps[number]]) in placed:  # it was given twice
+                yield placed[earlier], False
+            else:
+                placed[number], is_new = placer.place(study, str(error) if error else next(drafts))
+                yield placed[number], is_new
 
 
-def _studies(paths: list[Path], dicom: DicomIndex, on_note: Callable[[str], None]) -> Iterator[_Listed]:
-    """A folder or table that cannot be listed is one study, which fails."""
-    read_ahead(paths, dicom)
-    for path in paths:
-        try:
-            yield from [(study, None) for study in find_studies(path, dicom, on_note)]
-        except UserError as error:
-            yield Study.of(path), error
-
-
-def _attempt(drafter: Drafter, listed: _Listed) -> Draft | Result | str:
-    study, unlisted = listed
-    try:
-        return _reason(unlisted) if unlisted else drafter.draft(study)
-    except Exception as error:  # whatever is wrong with one study, the others still get their numbers
-        return _reason(error)
-
-
-def _reason(error: Exception) -> str:
-    return str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
-
-
-def _record(drafter: Drafter, study: Study, outcome: Draft | Result | str) -> tuple[Measurement, bool]:
-    """Give the outcome its files and its row. Also says whether it is new."""
-    folder, is_new = drafter.folder, False
-    if isinstance(outcome, Draft):
-        # The same study may have come earlier in this batch.
-        finished = drafter.finished(study, outcome.result.origin.input_checksum)
-        try:
-            with _scratch(outcome.files[MASK].parent):
-                outcome, is_new = finished or _placed(outcome, folder), not finished
-        except OSError as error:  # such as a name that is too long
-            outcome = _reason(error)
-    if isinstance(outcome, str):
-        failure = Measurement(
-            study.name, flags=(f"{Flag.UNREADABLE}: {outcome.removeprefix(f'{study.path}: ')}",)
-        )
-        folder.record_failure(drafter.origin(study), failure, is_gone=not Path(study.path).exists())
-        return failure, True
-    if outcome != folder.results[outcome.stem]:
-        folder.register(outcome)
-    folder.record(outcome)
-    return outcome.measurement, is_new
-
-
-def _placed(draft: Draft, folder: ResultsFolder) -> Result:
-    """Move in each of the draft's files that the folder lacks."""
-    wanted, measurement = draft.result.study.stem, draft.result.measurement
-    stem = draft.result.stem or folder.free_stem(
-        wanted, lambda stem: (name.format(stem) for name in draft.files)
-    )
-    if stem != wanted:
-        measurement = replace(measurement, flags=(*measurement.flags, f"{Flag.SAVED_AS}: {stem}"))
-    files = {name.format(stem): path for name, path in draft.files.items()}
-    result = replace(draft.result, stem=stem, files=[*files], measurement=measurement, predicted=measurement)
-    folder.register(result)  # before its files, so that a rerun completes it after a kill
-    mask = folder.path / MASK.format(stem)
-    is_ours = not mask.exists()
-    for name, path in files.items():
-        if not (target := folder.path / name).exists():
-            target.parent.mkdir(exist_ok=True)
-            shutil.move(path, target)
-    # The stamp spares `measure` from reading the mask until it changes.
-    return replace(result, mask_stamp=mask_stamp([mask])) if is_ours else result
+def _stamp(study: Study) -> str:
+    with suppress(UserError, OSError):  # reading it will say why
+        return study.stamp()
+    return ""

@@ -11,7 +11,7 @@ from PIL.Image import fromarray
 
 from fedlv.anatomy import CAVITY, Structure
 from fedlv.data.images import Image
-from fedlv.measures.volumes import volume_ml
+from fedlv.data.images.volume import volume_ml
 from fedlv.report.bullseye import bullseye
 from fedlv.report.outlines import outlines_of
 from fedlv.report.overlays import around_mask

@@ -9,37 +9,15 @@ const NUMBERS = {
   lv_ml: "Cavity, ml", edv_ml: "EDV, ml", esv_ml: "ESV, ml", ef_percent: "EF, %", mass_g: "Mass, g",
   rv_ml: "RV, ml", rv_edv_ml: "RV EDV, ml", rv_esv_ml: "RV ESV, ml", rv_ef_percent: "RV EF, %",
   heart_rate_bpm: "Rate, /min", co_l_min: "Output, l/min", edv_ml_m2: "EDV, ml/m²", mass_g_m2: "Mass, g/m²",
+  wall_max_mm: "Thickest wall, mm",
 };
 let current, beat, sheet, frame = 0, timer;
 
-// Decisions outlive a reload, until the folder has taken them, or its mask or own decision changes.
-const decisionOf = study => [study.accepted, study.dropped];
 for (const study of STUDIES) {
-  study.stored = JSON.stringify(decisionOf(study));
-  study.key = JSON.stringify([location.pathname, study.cells.input_checksum, study.beat, study.version, study.stored]);
-  [study.accepted, study.dropped] = JSON.parse(localStorage.getItem(study.key) ?? study.stored);
-  const ef = study.cells.ef_percent, flags = study.flags.map(flag => flag.split(":")[0]);
-  study.button = make("button", { onclick: () => openStudy(study) }, study.cells.scan,
+  const ef = study.cells.ef_percent, flags = new Set(study.flags.map(flag => flag.split(":")[0]));
+  const className = study.cells.accepted ? "accepted" : study.doubtful ? "doubtful" : "";
+  study.button = make("button", { className, onclick: () => openStudy(study) }, study.cells.scan,
     make("small", {}, [...(ef === undefined ? [] : [`EF ${ef.toFixed(0)} %`]), ...flags].join(", ")));
-  mark(study);
-}
-const changed = () => STUDIES.filter(study => JSON.stringify(decisionOf(study)) !== study.stored);
-
-function mark(study) {
-  study.button.className = study.accepted ? "accepted" : study.doubts ? "doubtful" : "";
-}
-
-function count() {
-  $("count").textContent = `${STUDIES.length} studies, the most doubtful first; ${STUDIES.filter(each => each.accepted).length} accepted`;
-  $("save").disabled = !changed().length;
-}
-
-function decide() {
-  current.accepted = $("accept").checked;
-  if (beat) current.dropped = [...$("slices").querySelectorAll(":checked")].map(box => Number(box.value));
-  localStorage.setItem(current.key, JSON.stringify(decisionOf(current)));
-  mark(current);
-  count();
 }
 
 function openStudy(study) {
@@ -50,11 +28,11 @@ function openStudy(study) {
   study.button.scrollIntoView({ block: "nearest" });
   const cells = study.cells;
   $("name").textContent = cells.scan;
-  $("origin").textContent = [cells.patient_id, cells.study_date, cells.series && `series ${cells.series}`, cells.mask_file ?? cells.input_path].filter(Boolean).join(" · ");
+  $("origin").textContent = [cells.patient_id, cells.study_date, cells.series && `series ${cells.series}`, cells.mask_file ?? cells.input_path,
+    cells.dropped_slices && `dropped ${cells.dropped_slices}`, cells.accepted && `accepted by ${cells.accepted_by}`].filter(Boolean).join(" · ");
   $("flags").replaceChildren(...study.flags.map(flag => make("p", {}, flag)));
   $("numbers").replaceChildren(...Object.entries(NUMBERS).filter(([name]) => name in cells)
     .flatMap(([name, title]) => [make("dt", {}, title), make("dd", {}, cells[name].toFixed(1))]));
-  Object.assign($("accept"), { checked: study.accepted, disabled: !("edv_ml" in cells || "lv_ml" in cells) });
   for (const id of ["slices", "bullseye"]) $(id).replaceChildren();
   for (const id of ["curves", "frame", "play", "ed", "es", "moment"]) $(id).hidden = true;
   $("overlay").hidden = Boolean(study.beat) || !study.overlay;
@@ -72,8 +50,7 @@ function showStudy(loaded) {
     $("slices").replaceChildren(...beat.stored.map((stored, index) => make("figure", {},
       make("canvas", { width: 540, height: Math.round(540 / beat.aspect) }),
       make("figcaption", {},
-        make("span", { title: `Slice ${stored} in the mask file` }, `${index + 1}${index ? index + 1 === beat.stored.length ? " apex" : "" : " base"}`),
-        make("label", {}, make("input", { type: "checkbox", value: index + 1, checked: study.dropped.includes(index + 1), onchange: decide }), " drop")))));
+        make("span", { title: `Slice ${stored} in the mask file` }, `${index + 1}${index ? index + 1 === beat.stored.length ? " apex" : "" : " base"}`)))));
     const frames = beat.contours.length;
     for (const id of ["curves", "frame", "play", "moment"]) $(id).hidden = frames < 2;
     $("ed").hidden = $("es").hidden = !("ed_frame" in study.cells);
@@ -141,15 +118,8 @@ function step(by) {
   if (next) openStudy(next);
 }
 
-function save() {
-  // The apostrophe keeps a name from running as a formula in a spreadsheet.
-  const rows = changed().map(study => [`"'${study.cells.mask_file.replaceAll('"', '""')}"`, study.cells.input_checksum, study.accepted ? "yes" : "no", study.dropped.join(" ")]);
-  const text = ["mask_file,input_checksum,accepted,dropped_slices", ...rows.map(row => row.join(",")), ""].join("\r\n");
-  make("a", { href: URL.createObjectURL(new Blob([text], { type: "text/csv" })), download: "review.csv" }).click();
-}
-
 const KEYS = {
-  j: () => step(1), k: () => step(-1), " ": () => play(!timer), a: () => $("accept").click(), c: () => $("contours").click(),
+  j: () => step(1), k: () => step(-1), " ": () => play(!timer), c: () => $("contours").click(),
   d: () => stopAt(current.cells.ed_frame), s: () => stopAt(current.cells.es_frame),
   ArrowRight: () => stopAt(frame + 1), ArrowLeft: () => stopAt(frame - 1),
 };
@@ -158,8 +128,7 @@ document.onkeydown = event => {
   event.preventDefault();
   KEYS[event.key]();
 };
-Object.entries({ play: KEYS[" "], ed: KEYS.d, es: KEYS.s, save }).forEach(([id, act]) => $(id).onclick = act);
-$("accept").onchange = decide;
+Object.entries({ play: KEYS[" "], ed: KEYS.d, es: KEYS.s }).forEach(([id, act]) => $(id).onclick = act);
 $("contours").onchange = () => show(frame);
 $("frame").oninput = () => stopAt(Number($("frame").value));
 $("filter").oninput = () => {
@@ -167,5 +136,5 @@ $("filter").oninput = () => {
   for (const study of STUDIES) study.button.hidden = ![study.cells.scan, study.cells.patient_id, ...study.flags].join(" ").toLowerCase().includes(wanted);
 };
 $("list").append(...STUDIES.map(study => study.button));
-count();
+$("count").textContent = `${STUDIES.length} studies, the most doubtful first; ${STUDIES.filter(each => each.cells.accepted).length} accepted`;
 if (STUDIES.length) openStudy(STUDIES[0]);

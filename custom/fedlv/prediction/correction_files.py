@@ -1,0 +1,76 @@
+"""The files in a results folder that may correct a study, known by their names."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedlv.errors import UserError
+from fedlv.prediction.history import Entry
+from fedlv.prediction.result import IMAGE, MASK
+
+_ENDING = r"\.(nii(\.gz)?|(seg\.)?nrrd|mha|dcm)"
+_EDITED = re.compile(rf"(_(?P<when>ed|es|frame\d{{1,4}}))?(_series[\d-]+)?_edited{_ENDING}", re.IGNORECASE)
+_OWN_SEG = re.compile(r"_(?P<when>ED|ES)(_series[\d-]+)?_seg\.dcm")
+# Whatever a program for contours may save, read or not.
+_ANY_LABEL = re.compile(
+    r"\.(nii|nrrd|nhdr|mh[ad]|dcm|dicom|seg|hdr|mg[hz]|vtk|gipl|mrb|cvi42wsx?)(\.(gz|zip))?$", re.IGNORECASE
+)
+
+
+@dataclass(frozen=True)
+class CorrectionFiles:
+    """A folder's label files, under the `stems` of the studies that they are named after, or as `strays`."""
+
+    folder: Path
+    by_stem: dict[str, list[str]]
+    strays: list[str]
+
+    @classmethod
+    def find(cls, folder: Path, entries: Sequence[Entry]) -> "CorrectionFiles":
+        """A name belongs to the longest stem that it begins with, in any letter case, before a word's end."""
+        known, found = (
+            {each.stem.casefold(): each.stem for each in entries},
+            cls(folder, defaultdict(list), []),
+        )
+        here = f"{folder.resolve()}/"
+        inputs = {each.result.origin.input_path.removeprefix(here) for each in entries}
+        for name in sorted(os.listdir(folder)):  # noqa: PTH208  (there may be 50,000)
+            if _ANY_LABEL.search(name) and not name.startswith("._") and name not in inputs:
+                starts = [name[: end.start()].casefold() for end in re.finditer(r"[\W_]", name)][::-1]
+                owners = [known[start] for start in starts if start in known]
+                # With studies 'p' and 'p_ED', p_ED_seg.dcm is the former's.
+                exact = (stem for stem in owners if _OWN_SEG.fullmatch(name, len(stem)))
+                (found.by_stem[next(exact, owners[0])] if owners else found.strays).append(name)
+        return found
+
+    def of(self, entry: Entry) -> list[str]:
+        """The study's masks, SEGs and corrections. The mask comes first, as the others are laid over it."""
+        names = [name for name in self.by_stem.get(entry.stem, ()) if name != IMAGE.format(entry.stem)]
+        return sorted(names, key=lambda name: name != MASK.format(entry.stem))
+
+    def may_be_new(self, entry: Entry) -> bool:
+        """False only if there is surely nothing to take in. No file is read."""
+        return bool(entry.unread) or not all(entry.copies.is_stamped(self.folder, n) for n in self.of(entry))
+
+
+def moment_of(entry: Entry, name: str) -> str:
+    """What a correction's name says that it is of: 'ED', 'ES', a frame's number, or nothing."""
+    start = len(entry.stem)
+    if not (named := _EDITED.fullmatch(name, start) or _OWN_SEG.fullmatch(name, start)):
+        raise misnamed(entry, name)
+    return (named["when"] or "").upper().removeprefix("FRAME")
+
+
+def misnamed(entry: Entry, name: str) -> UserError:
+    """A correction that went unread would leave the model's mask to be measured, and to become a label."""
+    is_cine = len(entry.present.frames) > 1
+    moments = [f"_{phase}" for phase in (*entry.present.measurement.phases, "frame7")] if is_cine else [""]
+    names = " or ".join(f"{entry.stem}{moment}_edited" for moment in moments)
+    return UserError(
+        f"{name} looks like a correction, but is not read under that name. Save it over "
+        f"{MASK.format(entry.stem)}, name a single frame {names} with one ending (.nii.gz, .seg.nrrd, .mha "
+        "or .dcm), or move it out of the folder."
+    )

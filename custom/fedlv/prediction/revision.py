@@ -1,0 +1,181 @@
+"""Changing a study's mask. The editor, `accept` and `measure` all save and measure a change here."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from fedlv.anatomy import BACKGROUND, CAVITY, STRUCTURES, structures_named
+from fedlv.errors import UserError
+from fedlv.measures.quality import Flag
+from fedlv.measures.volumes import Cycle
+from fedlv.prediction.history import UNKNOWN_FRAME, Decision, Drop, Entry, Version, frame_digest, now
+from fedlv.prediction.measurement import EDITED, Measurement, measure_mask
+from fedlv.prediction.result import MASK
+from fedlv.prediction.results_store import ResultsStore, pack
+
+_NOT_FROM_THE_MASK = (Flag.UNCERTAIN, Flag.AT_CROP_EDGE, Flag.SAVED_AS)
+
+
+def values_of(ventricle: str) -> list[int]:
+    """The mask values that go when a slice of this ventricle is dropped."""
+    walls = [each for each in STRUCTURES.values() if each.clean_up == "wall" and ventricle == CAVITY.name]
+    return [each.value for each in (STRUCTURES[ventricle], *walls)]
+
+
+def without(drawn: np.ndarray, drops: Iterable[Drop]) -> np.ndarray:
+    """The mask that is measured."""
+    mask = drawn.copy()
+    for drop in drops:
+        plane = mask[drop.frame, drop.slice]
+        plane[np.isin(plane, values_of(drop.ventricle))] = BACKGROUND
+    return mask
+
+
+class Revision:
+    """The present version, to change and then `save`, all within the store's `writing`.
+
+    ED and ES stay where they are unless they are chosen, since those are the frames that were corrected.
+    """
+
+    def __init__(self, store: ResultsStore, entry: Entry) -> None:
+        self.store, self.entry = store, entry
+        self.drawn = store.mask(entry, entry.present.drawn)
+        self.drops = set(entry.present.drops)
+        self.cycles, self.chosen = entry.present.measurement.cycles, set(entry.present.chosen)
+        self._touched: set[int] = set()
+
+    def paint(self, frame: int, index: int, plane: np.ndarray) -> None:
+        """Replace one slice as it is measured. A dropped ventricle counts again if the `plane` has it."""
+        for drop in [each for each in self.drops if each[:2] == (frame, index)]:
+            values, drawn = values_of(drop.ventricle), self.drawn[frame, index]
+            if np.isin(plane, values).any():
+                self.drops.remove(drop)
+            else:
+                plane = np.where(np.isin(drawn, values) & (plane == BACKGROUND), drawn, plane)
+        self.drawn[frame, index] = plane
+        self._touched.add(frame)
+
+    def plane(self, frame: int, index: int) -> np.ndarray:
+        """One slice as it is measured."""
+        here = [Drop(0, 0, drop.ventricle) for drop in self.drops if drop[:2] == (frame, index)]
+        return without(self.drawn[None, None, frame, index], here)[0, 0]
+
+    def drop(self, drops: Iterable[Drop], *, dropped: bool = True) -> None:
+        """Drop these, or count them again."""
+        self.drops = self.drops | set(drops) if dropped else self.drops - set(drops)
+
+    def choose(self, ventricle: str, phase: str, frame: int) -> None:
+        """Make a frame the ventricle's ED or ES. If it was the other one, they change places."""
+        if not 0 <= frame < len(self.drawn) or len(self.drawn) == 1:
+            count = len(self.drawn)
+            raise UserError(f"the frames are 0 to {count - 1}." if count > 1 else "it is not a cine.")
+        planes = (self.plane(frame, index) for index in range(self.drawn.shape[1]))
+        if not any(STRUCTURES[ventricle].value in plane for plane in planes):
+            raise UserError(f"frame {frame} has no {STRUCTURES[ventricle].title}. Draw it first.")
+        was = self.cycles.get(ventricle, Cycle(frame, frame))
+        own, other = (was.ed_frame, was.es_frame)[:: 1 if phase == "ED" else -1]
+        self.cycles[ventricle] = Cycle(
+            *(frame, own if other == frame else other)[:: 1 if phase == "ED" else -1]
+        )
+        self.chosen.add(ventricle)
+
+    def find_cycle(self, ventricle: str) -> None:
+        """Let the ventricle's ED and ES be its fullest and emptiest frames again."""
+        self.cycles.pop(ventricle, None)
+        self.chosen.discard(ventricle)
+
+    def save(self, reader: str, change: str, *, always: bool = False) -> Entry:
+        """Store and measure it as a new version, unless nothing has changed."""
+        present, mask = self.entry.present, without(self.drawn, self.drops)
+        drawn, frames = [*present.drawn], [*present.frames]
+        touched = self._touched | {drop.frame for drop in self.drops ^ set(present.drops)}
+        for at in touched:
+            drawn[at] = frame_digest(self.drawn[at])
+            frames[at] = frame_digest(mask[at]) if any(d.frame == at for d in self.drops) else drawn[at]
+        if any(
+            digest == UNKNOWN_FRAME and at not in self._touched for at, digest in enumerate(present.frames)
+        ):
+            require_mask(self.entry)
+        measurement = self._measured(mask, frames)
+        is_same = (drawn, sorted(self.drops)) == (present.drawn, present.drops)
+        if is_same and measurement.cycles == present.measurement.cycles and not always:
+            return self.entry
+        changed = [
+            *((drawn[at], self.drawn[at]) for at in touched),
+            *((frames[at], mask[at]) for at in touched),
+        ]
+        self.store.add_frames(pack(dict(changed).items()))
+        version = Version(
+            present.number + 1,
+            frames,
+            drawn,
+            measurement,
+            change,
+            reader,
+            drops=sorted(self.drops),
+            chosen=sorted(self.chosen),
+            undo=present.number if present.is_whole else None,
+        )
+        return self.store.add_version(self.entry, version)
+
+    def _measured(self, mask: np.ndarray, frames: list[str]) -> Measurement:
+        """The model's doubts and confidence stay: one corrected slice says nothing of the others."""
+        result, model = self.entry.result, self.entry.model.measurement
+        others = [name for name, each in STRUCTURES.items() if name not in result.structures]
+        drawn = [name for name in others if (mask == STRUCTURES[name].value).any()]
+        blank, steady = result.geometry.blank(), np.broadcast_to(mask.max(axis=0), mask.shape)
+        found, _ = measure_mask(
+            model.scan,
+            mask,
+            replace(blank, volume=replace(blank.volume, voxels=steady)),
+            structures_named({CAVITY.name, *result.structures, *drawn}),
+            result.acquisition,
+            cycles=self.cycles,
+            doubts=[doubt for doubt in model.doubts if doubt.flag in _NOT_FROM_THE_MASK],
+        )
+        if any(flag.startswith(Flag.NOT_A_CINE) for flag in model.flags):  # no contour makes it one
+            found = model
+        is_the_models = frames == self.entry.model.frames and found.cycles == model.cycles
+        if is_the_models and found.others.get("bsa_m2") == model.others.get("bsa_m2"):
+            return model
+        kept = [flag for flag in model.flags if flag.startswith(_NOT_FROM_THE_MASK)]
+        confidence = {name: value for name, value in model.others.items() if name.endswith("confidence")}
+        flags = dict.fromkeys([*found.flags, *kept, *[EDITED] * (not is_the_models)])
+        return replace(found, flags=tuple(flags), others={**found.others, **confidence}, series=model.series)
+
+
+def go_back(store: ResultsStore, entry: Entry, number: int, reader: str, step: str = "") -> Entry:
+    """Make an earlier version the present one, as a new version. `step` is 'undo', 'redo' or empty."""
+    wanted, present = store.version(entry, number), entry.present
+    if not wanted.is_whole:
+        raise UserError(f"version {number} was saved over before this release, which keeps them all.")
+    if number == present.number:
+        return entry
+    undo = wanted.undo if step == "undo" else present.number
+    redo = {"undo": present.number, "redo": wanted.redo}.get(step)
+    change = f"went back to version {number}" if number else "went back to the model's mask"
+    version = replace(wanted, number=present.number + 1, change=change, reader=reader, time=now())
+    return store.add_version(entry, replace(version, undo=undo, redo=redo))
+
+
+def decide(store: ResultsStore, entry: Entry, reader: str, *, accepted: bool, reason: str = "") -> Entry:
+    """Accept the present version, or withdraw that. Call it within the store's `writing`."""
+    if accepted:
+        require_mask(entry)
+        if entry.unread:
+            raise UserError(f"it cannot be accepted while a correction is unread. {entry.unread}")
+        if entry.present.measurement.failed:
+            raise UserError("it has no numbers, so it cannot be accepted. Correct its mask first.")
+    if accepted == entry.accepted:
+        return entry
+    return store.decide(entry, Decision(entry.present.number, accepted, reader, reason))
+
+
+def require_mask(entry: Entry) -> None:
+    """Refuse a study whose mask could not be read when its folder was migrated."""
+    if not entry.present.is_whole:
+        raise UserError(
+            entry.unread
+            or f"its mask is missing. Restore {MASK.format(entry.stem)}, and run 'fedlv measure'."
+        )

@@ -141,6 +141,8 @@ def measure(
     found, curve = measure_mask(name, segmentation.mask, image, structures, acquisition, cycles=cycles)
     if found.failed:
         return found, curve
+    if refusals := contrast_flags(image.volume.voxels, segmentation.mask):
+        return Measurement(name, flags=(*map(str, image.notes), *refusals), series=found.series), curve
     flags = [Flag.UNCERTAIN] * (segmentation.confidence < SURE)
     flags += [Flag.AT_CROP_EDGE] * segmentation.touches_crop_edge
     others = {**found.others, "confidence": round(segmentation.confidence, 2)}
@@ -176,7 +178,7 @@ def measure_mask(
         name, series=image.series(), patient_id=acquisition.patient_id, study_date=acquisition.study_date
     )
     no_heart = not curve.any() or (len(curve) > 1 and not cycle)
-    refusals = [Flag.NO_HEART] if no_heart else contrast_flags(image.volume.voxels, mask)
+    refusals = [Flag.NO_HEART] if no_heart else []
     if refusals or any(note.spoils_the_beat for note in notes):
         return replace(blank, flags=(*flags, *refusals)), curve
     found = {each: _quantities(each, curves[each], cycles.get(each.name, cycle)) for each in structures}

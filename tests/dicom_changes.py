@@ -165,3 +165,31 @@ ADDITIONS = {
     "a long-axis cine": _beside(ImageOrientationPatient=rounded(AXIAL)),
     "late enhancement": lambda slices, index: spoilt(as_series([each[8] for each in slices], 70)),
 }
+
+
+def _all(**values):
+    """A change of every file of a study. A callable gives each file a value of its own."""
+
+    def change(files):
+        for file in files:
+            file.update({key: value(file) if callable(value) else value for key, value in values.items()})
+
+    return change
+
+
+def _uid_of(keyword):
+    return lambda file: generate_uid(entropy_srcs=[str(file.get(keyword).value), "renewed"])
+
+
+# What anonymisers do alike to every study of an export.
+ANONYMISERS = {
+    "a placeholder ID": _all(PatientID="ANONYMOUS"),
+    "no ID": _all(PatientID=""),
+    "one name": _all(PatientName="Anonymized^^"),
+    "no birth date or sex": _all(PatientBirthDate="", PatientSex="O"),
+    "no dates": _all(StudyDate="", StudyTime=""),
+    "one date": _all(StudyDate="20000101", StudyTime="000000"),
+    "one study UID": _all(StudyInstanceUID="1.2.3"),
+    "a study UID for each series": _all(StudyInstanceUID=_uid_of(0x0020000E)),
+    "a study UID for each file": _all(StudyInstanceUID=_uid_of(0x00080018)),
+}

@@ -86,6 +86,27 @@ def rtstruct(images, regions):
     return file
 
 
+def cvi42(states):
+    """A workspace's text. `states` are pairs of an image's UID and its boolean plane for each key."""
+
+    def item(key, content):
+        return f'<Hash:item Hash:key="{key}">{content}</Hash:item>'
+
+    def contour(key, points):
+        listed = "".join(
+            f"<List:item><Point:x>{x:.0f}</Point:x><Point:y>{y:.0f}</Point:y></List:item>"
+            for x, y in 4 * points
+        )
+        return item(key, item("Points", listed) + item("SubpixelResolution", 4))
+
+    images = ""
+    for uid, planes in states:
+        contours = [contour(key, each) for key, plane in planes.items() for each in outlines(plane)]
+        images += item(uid, item("Contours", "".join(contours)))
+    spaces = " ".join(f'xmlns:{name}="urn:{name}"' for name in ("Hash", "List", "Point"))
+    return f"<Workspace {spaces}>{item('StudyMapStates', item('ImageStates', images))}</Workspace>"
+
+
 def itk_image(images, array, spacing):
     """(slices, columns, rows), with any layers last, where ITK would put it from the images' headers."""
     image = sitk.GetImageFromArray(array.swapaxes(1, 2), isVector=array.ndim == 4)

@@ -14,9 +14,8 @@ from scipy.spatial.transform import Rotation
 from dicom_changes import ADDITIONS, ALTERATIONS, as_series, copied, spoilt
 from dicom_exports import AXIAL, SHORT_AXIS, changed, classic, export, position, rounded
 from fedlv.data.images import read_image
-from fedlv.data.images.volume import Volume
+from fedlv.data.images.volume import Volume, volume_ml
 from fedlv.errors import UserError
-from fedlv.measures.volumes import volume_ml
 
 pytestmark = pytest.mark.filterwarnings("ignore:Invalid value for VR")
 FRAMES, SLICES, SPACING = 12, 4, (10.0, 2.0, 2.0)

@@ -129,25 +129,13 @@ def test_contour_text_is_found_by_instance_number(patient, files):
 
 
 def test_a_cvi42_workspace(patient, files):
-    def item(key, content):
-        return f'<Hash:item Hash:key="{key}">{content}</Hash:item>'
-
-    def contour(key, points):
-        listed = "".join(
-            f"<List:item><Point:x>{x:.0f}</Point:x><Point:y>{y:.0f}</Point:y></List:item>"
-            for x, y in 4 * points
-        )
-        return item(key, item("Points", listed) + item("SubpixelResolution", 4))
-
     keys = ("saendocardialContour", "saepicardialOpenContour", "sarvendocardialContour")
-    states = item("1.2.3", item("Contours", contour("laendocardialContour", np.eye(3, 2))))
+    states = [("1.2.3", {"laendocardialContour": MASKS[ED][3] == 1})]
     for frame in (ES, ED):
+        drawn = dict(zip(keys, outer_outlines(frame).values(), strict=True))
         for index, image in enumerate(files[frame]):
-            drawn = zip(keys, outer_outlines(frame).values(), strict=True)
-            contours = [contour(key, each) for key, region in drawn for each in write.outlines(region[index])]
-            states += item(image.SOPInstanceUID, item("Contours", "".join(contours)))
-    spaces = " ".join(f'xmlns:{name}="urn:{name}"' for name in ("Hash", "List", "Point"))
-    text = f"<Workspace {spaces}>{item('StudyMapStates', item('ImageStates', states))}</Workspace>"
+            states.append((image.SOPInstanceUID, {key: region[index] for key, region in drawn.items()}))
+    text = write.cvi42(states)
     (patient / "study.cvi42wsx").write_text(text)
     assert "not in the short-axis cine" in assert_reads_both_phases(patient)
     (patient / "study.cvi42wsx").write_text(text[:-9])

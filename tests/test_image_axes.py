@@ -68,6 +68,11 @@ def test_shuffled_frames_are_noticed(cine, slices):
     assert [note.flag for note in order_notes(Volume(voxels, cine.spacing))] == ["frames_out_of_order"]
 
 
+def test_slices_stored_odd_then_even_are_noticed(cine):
+    stack = np.concatenate([cine.voxels[:1, ::2], cine.voxels[:1, 1::2]], axis=1)
+    assert [note.flag for note in order_notes(Volume(stack, cine.spacing))] == ["slices_out_of_order"]
+
+
 def test_part_of_a_beat_on_the_slice_axis_is_told_from_a_stack_by_its_cavity():
     volume, mask = beating_heart(Scanner(spacing=(10, 3, 3)), [99, 2], np.arange(8) / 20)
     check_taper(volume, mask[0] == 1)

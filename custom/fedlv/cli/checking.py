@@ -28,7 +28,7 @@ def check_folder(folder: Path, out: Path | None) -> None:
     found = inspect_site(site, draw)
     by_value = any(volume_stem(row.label) for row in site.rows)
     labels = f" Labels: {describe(site.labels)}." if by_value else ""
-    skipped = f" {site.unlabelled} unlabelled subjects are skipped." if site.unlabelled else ""
+    skipped = f" {site.unlabelled} with no label are skipped." if site.unlabelled else ""
     print(f"{site.layout} layout: {len(site.subjects)} subjects, {len(site.scans)} scans.{labels}{skipped}")
     counts = ", ".join(f"{each.title} {found.labelled[name]}" for name, each in STRUCTURES.items())
     print(f"Scans that label each structure: {counts}. Papillary muscles count as cavity.")

@@ -12,7 +12,9 @@ from fedlv.data.folder import volume_stem
 from fedlv.data.hearts import content_key, same_hearts, texture_of
 from fedlv.data.images.volume import volume_ml
 from fedlv.data.label_checks import FIX_LABELS, label_problem
+from fedlv.data.labels.files import FORMATS
 from fedlv.data.labels.legend import IGNORE, describe
+from fedlv.data.layouts.listing import HOW_TO_LABEL
 from fedlv.data.reader import ScanReader
 from fedlv.data.scan import LabelledScan, Scan
 from fedlv.data.site import Site
@@ -83,7 +85,7 @@ class Findings:
 
 def inspect_site(site: Site, on_scan: Callable[[LabelledScan], object] = lambda scan: None) -> Findings:
     """Read and check every scan, and hand each one that could be read to `on_scan`."""
-    found, reader = Findings(), site.reader()
+    found, reader = Findings(notes=[*site.listing_notes]), site.reader()
     for row in site.rows:
         _inspect_row(reader, row, found, on_scan)
     scans = list(found.textures)
@@ -156,6 +158,9 @@ def _at_two_sites(findings: Sequence[Findings]) -> list[str]:
 
 
 def _listing_problems(site: Site) -> list[str]:
+    if site.unlabelled and not site.rows:
+        cause = f"holds no labels ({FORMATS}) for any of its {site.unlabelled} scans"
+        return [f"{site.source}: {cause}. {HOW_TO_LABEL}"]
     if not site.rows and not site.listing_problems:
         chosen = "".join(
             f" for {key} {value}"

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
-from itertools import chain, combinations, count
+from itertools import chain, count
 from typing import NamedTuple, TypeVar
 
 from fedlv.data.text import plain_key
@@ -17,6 +17,7 @@ _STANDS_FOR_NOBODY = re.compile(
     r"(anon[a-z]*+|unknown|none|null|na|no|not|available|given|removed|redacted|deidentified|deid|dummy|empty|"
     r"test|patient|subject|research|name|id|first|last|johndoe|doejohn|janedoe|doejane|x|0|9{3,}+)*"
 )
+_MAX_VISITS = 12  # more studies under one ID, and no birthday, are more people
 _BLANK_YEARS = (1, 1800, 1900, 1901)  # with which anonymisers fill a date
 
 
@@ -52,18 +53,6 @@ class Identity:
             time=text("StudyTime").replace(":", "")[:4] if re.search("[1-9]", text("StudyTime")) else "",
             study_uid=text("StudyInstanceUID"),
         )
-
-    def contradicts(self, other: "Identity") -> bool:
-        """Whether two studies cannot be one person's, although they have one ID.
-
-        One birth date vouches for a name that changed, as on marriage, and for two scans in one sitting.
-        """
-        if _differ(self.sex, other.sex):
-            return True
-        if self.born and other.born:
-            return self.born != other.born
-        at_once = (self.date, self.time, self.study_uid) == (other.date, other.time, other.study_uid)
-        return _differ(self.name, other.name) or (at_once and self.images != other.images)
 
 
 class Visit(NamedTuple):
@@ -102,7 +91,7 @@ def name_subjects(studies: Mapping[str, Identity]) -> dict[str, Visit]:
 
 
 def same_people(studies: Mapping[_Key, Identity]) -> list[list[_Key]]:
-    """The studies of each person. An ID under which any two contradict each other is a placeholder."""
+    """The studies of each person. An ID under which the headers contradict each other is a placeholder."""
     by_id = defaultdict(list)
     for key, each in studies.items():
         by_id[each.subject.casefold(), "" if each.subject else each.patient_id.casefold()].append(key)
@@ -131,11 +120,17 @@ def _subject_name(names: Sequence[str], studies: Mapping[str, Identity]) -> str:
 
 
 def _agree(studies: Sequence[Identity]) -> bool:
-    return not any(one.contradicts(other) for one, other in combinations(studies, 2))
-
-
-def _differ(one: str, other: str) -> bool:
-    return bool(one and other and one != other)
+    """Whether they can be one person's. A true birthday vouches for a name that changed, as on marriage."""
+    names, births, sexes = (
+        {getattr(each, field) for each in studies} - {""} for field in ("name", "born", "sex")
+    )
+    if len(births) > 1 or len(sexes) > 1:
+        return False
+    if any(not born.endswith("-01-01") for born in births):  # an anonymiser keeps the year at most
+        return True
+    sittings = {(each.date, each.time, each.study_uid) for each in studies}
+    are_at_once = not births and len({each.images for each in studies}) > len(sittings)
+    return len(names) <= 1 and len(sittings) <= _MAX_VISITS and not are_at_once
 
 
 def _meant(text: str) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from fedlv.data.config import SiteConfig
-from fedlv.data.images import Image, read_image
+from fedlv.data.images import Image
 from fedlv.data.images.pairs import paired
 from fedlv.data.labels.coverage import labelled_slices
 from fedlv.data.labels.legend import Legend
@@ -57,10 +57,9 @@ class ScanReader:
             studies[scan.subject, phase_and_visit(scan.phase)[1]][scan.image].append(scan)
         for by_image in studies.values():
             stacks: dict[str, tuple[Image, LabelledScan]] = {}
-            for path, frames in by_image.items():
+            for frames in by_image.values():
                 loaded, phase = list(map(self.read, frames)), phase_and_visit(frames[0].phase)[0]
-                decoded = (image for files, (image, _) in self._files.items() if files[0] == path)
-                image = next(decoded, None) or read_image(path)
+                image = self._pair(frames[-1])[0]
                 if len(image.volume.voxels) == len(loaded) == 1 and phase in {"ED", "ES"} - stacks.keys():
                     stacks[phase] = image, loaded[0]
                 else:
@@ -78,12 +77,15 @@ class ScanReader:
             self._found[row] = tuple(loaded.scan for loaded in self._row[row])
         return self._row[row]
 
-    def _decode(self, row: Scan) -> list[LabelledScan]:
+    def _pair(self, row: Scan) -> tuple[Image, Labels]:
         files = (row.image, *row.labels)
         if files not in self._files:
             self._files.clear()  # first, so that two large scans are never in memory together
             self._files[files] = read_pair(row.image, row.labels, self._legend, self._config.labels or {})
-        image, labels = self._files[files]
+        return self._files[files]
+
+    def _decode(self, row: Scan) -> list[LabelledScan]:
+        image, labels = self._pair(row)
         count = len(image.volume.voxels)
         if row.frame is not None and row.frame >= count:
             raise UserError(
@@ -122,7 +124,7 @@ class ScanReader:
         if label is None:
             label = np.zeros(pixels.shape, np.uint8)
         mask, ignored = mask_of(label, labels.legend)
-        labelled = labelled_slices(mask, sparse=self._config.sparse_labels)
+        labelled = labelled_slices(mask, sparse=self._config.sparse_labels or labels.sparse)
         if image.sources:  # the pixels in a gap are made up
             acquired = np.array([cine[frame] is not None for cine in image.sources])
             labelled = {name: slices & acquired for name, slices in labelled.items()}

@@ -12,11 +12,13 @@ from pathlib import Path
 from fedlv.anatomy import CAVITY, MYOCARDIUM
 from fedlv.data.config import SiteConfig
 from fedlv.data.folder import content_digest, find_path, is_clutter
+from fedlv.data.images.notes import listed
 from fedlv.data.labels.legend import Legend
 from fedlv.data.layouts import list_scans
 from fedlv.data.reader import ScanReader
 from fedlv.data.scan import EVERY_PHASE, Scan
 from fedlv.data.splits import Splits, extend_splits
+from fedlv.data.text import plain_name
 from fedlv.errors import UserError
 from fedlv.settings import NAME_PATTERN
 
@@ -36,6 +38,7 @@ class Site:
     rows: tuple[Scan, ...]
     listing_problems: tuple[str, ...]
     unlabelled: int
+    listing_notes: tuple[str, ...] = ()
     store: Path | None = None
     _found: dict[Scan, tuple[Scan, ...]] = field(default_factory=dict, repr=False, compare=False)
 
@@ -85,19 +88,29 @@ def open_site(folder: Path) -> Site:
     config, source = _read_config(folder), scan_source(folder)
     listing = list_scans(source, config)
     # P01 and p01 are one person, who must not land in two subsets.
-    spellings = {scan.subject.casefold(): scan.subject for scan in reversed(listing.scans)}
-    kept = set(sorted(spellings)[: config.max_subjects])
+    spellings = {plain_name(scan.subject).casefold(): scan.subject for scan in reversed(listing.scans)}
+    kept = set(sorted(spellings.values(), key=str.casefold)[: config.max_subjects])
     rows = sorted(
         (
-            replace(scan, subject=spellings[scan.subject.casefold()])
+            replace(scan, subject=subject)
             for scan in listing.scans
-            if scan.subject.casefold() in kept
+            if (subject := spellings[plain_name(scan.subject).casefold()]) in kept
         ),
         key=lambda scan: (scan.subject.casefold(), scan.phase),
     )
     problems = tuple(listing.problems)
+    if listing.unlabelled and rows:
+        listing.notes.append(f"{source}: left out for having no label: {listed(listing.unlabelled)}.")
     return Site(
-        folder, source, config, listing.layout, listing.labels, tuple(rows), problems, listing.unlabelled
+        folder,
+        source,
+        config,
+        listing.layout,
+        listing.labels,
+        tuple(rows),
+        problems,
+        len(listing.unlabelled),
+        tuple(listing.notes),
     )
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import yaml
 
+from fedlv.data.archives import open_file, size_of
 from fedlv.errors import UserError
 
 MAX_TEXT_BYTES = 16 * 2**20
@@ -22,10 +23,11 @@ _MAX_ROWS_ABOVE_HEADER = 50
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     """A UTF-8 file of at most `limit` bytes."""
-    if path.stat().st_size > limit:
+    if size_of(path) > limit:
         raise UserError(f"{path}: larger than the limit of {limit:,} bytes. Is it the right file?")
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        with io.TextIOWrapper(open_file(path), "utf-8-sig") as file:
+            text = file.read()
     except UnicodeDecodeError:
         text = "\0"
     if "\0" in text:
@@ -38,6 +40,14 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
 def plain_key(key: object) -> str:
     """A key, column name or keyword without regard to case, letter width, spacing or a closing stop."""
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", str(key))).strip(" .:").lower()
+
+
+def plain_name(name: str) -> str:
+    """A subject's name as it looks: without invisible characters, and with one kind of space and hyphen."""
+    if name.isascii():
+        return " ".join(name.split())
+    letters = ((letter, unicodedata.category(letter)) for letter in unicodedata.normalize("NFKC", name))
+    return " ".join("".join("-" if kind == "Pd" else each for each, kind in letters if kind != "Cf").split())
 
 
 def unique_keys(pairs: Iterable[tuple[Any, Any]], path: Path) -> dict[str, Any]:
@@ -95,7 +105,7 @@ def read_table(
     lines = io.StringIO(read_text(path)).readlines()
     try:
         start, separator, header = _find_header(path, lines, required)
-        _check_columns(path, header, [*required, *optional])
+        _check_columns(path, header, known := [*required, *optional])
         reader = csv.reader(lines[start + 1 :], delimiter=separator, skipinitialspace=True)
         for row in reader:
             place = f"{path}, line {start + 1 + reader.line_num}"
@@ -104,7 +114,7 @@ def read_table(
                 continue
             if any(cells[len(header) :]):
                 raise UserError(f"{place}: more cells than columns. Quote any cell that holds '{separator}'.")
-            if any("\n" in cell for name, cell in zip(header, cells, strict=False) if name in required):
+            if any("\n" in cell for name, cell in zip(header, cells, strict=False) if name in known):
                 raise UserError(f"{place}: a cell runs over several lines. Close its quotation mark.")
             yield place, dict.fromkeys([*required, *optional], "") | dict(zip(header, cells, strict=False))
     except csv.Error as error:

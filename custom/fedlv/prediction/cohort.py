@@ -3,17 +3,21 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from fedlv.data.folder import find_path, volume_stem, walk_files
+from fedlv.data.archives import is_archive, is_file, is_folder
+from fedlv.data.folder import Folder, find_path, volume_stem, walk_folders
+from fedlv.data.images.dicom_inputs import input_files, is_dicomdir
+from fedlv.data.images.notes import listed
+from fedlv.data.labels.phases import phase_and_visit
 from fedlv.data.layouts.listing import phase_named
 from fedlv.data.layouts.nnunet import subject_and_phase
-from fedlv.data.text import read_table
+from fedlv.data.text import plain_name, read_table
 from fedlv.errors import UserError
 from fedlv.prediction.acquisition import in_metres
-from fedlv.prediction.dicom_cohort import DicomIndex
+from fedlv.prediction.dicom_cohort import dicom_studies
+from fedlv.prediction.dicom_index import DicomIndex
 from fedlv.prediction.studies import Study
 
 _LABEL_NAME = re.compile(r"[-_.](gt|seg|labels?|masks?|edited)$|^(gt|seg|label|mask)([-_.]|$)", re.IGNORECASE)
@@ -28,54 +32,75 @@ def list_studies(
     The file `index` remembers what DICOM headers said, so that unchanged folders are not read again.
     """
     dicom = DicomIndex(index)
-    read_ahead(paths, dicom)
-    for path in paths:
+    wholes = [Study.of(path) for path in paths]
+    walks = [_walked(whole) for whole in wholes]
+    parts = dicom.parts([folder for walk in walks if isinstance(walk, list) for folder in walk])
+    found: list[tuple[Study, UserError | None]] = []
+    for whole, walk in zip(wholes, walks, strict=True):
         try:
-            yield from [(study, None) for study in find_studies(path, dicom, on_note)]
+            if isinstance(walk, UserError):
+                raise walk
+            if isinstance(walk, Path):
+                studies = _in_table(walk)
+            else:
+                studies = _in_folders(whole, walk, *dicom_studies(_top(whole), walk, parts, dicom), on_note)
+            found += [(study, None) for study in studies]
         except UserError as error:
-            yield Study.of(path), error
+            found.append((whole, error))
+    dicom.save()
+    yield from found
 
 
-def read_ahead(paths: Iterable[Path], dicom: DicomIndex) -> None:
-    """Index all these arguments' folders at once, which is sooner than `find_studies` does one by one."""
-    files = []
-    for root in (Path(Study.of(path).path) for path in paths):
-        with suppress(UserError):  # `find_studies` will say so
-            if root.is_dir() and not find_path(root, "cases.csv"):
-                files += [file for file in walk_files(root) if not volume_stem(file)]
-    dicom.read(dict.fromkeys(files))
+def _top(whole: Study) -> str:
+    return str(Path(whole.path).parent) if is_dicomdir(whole.path) else whole.path
 
 
-def find_studies(path: Path, dicom: DicomIndex, on_note: Callable[[str], None]) -> list[Study]:
-    """A folder that holds one study, or none, is one scan under the folder's name."""
-    whole = Study.of(path)
+def _walked(whole: Study) -> list[Folder] | Path | UserError:
+    """An argument's folders, of which a file has none; or its table; or why it cannot be listed."""
     root = Path(whole.path)
-    if root.is_file() and root.suffix.lower() in (".csv", ".tsv"):
-        return _in_table(root)
-    if not root.is_dir():
-        return [whole]
-    if table := find_path(root, "cases.csv"):
-        return _in_table(table)
-    files = list(walk_files(root))
-    volumes = [file for file in files if volume_stem(file)]
+    try:
+        if is_folder(root):
+            return find_path(root, "cases.csv") or list(walk_folders(root, into_archives=True))
+        if is_dicomdir(root):
+            names = defaultdict(list)
+            for file in sorted(input_files(root)):
+                names[str(file.parent)].append(file.name)
+            return [Folder(*each) for each in names.items()]
+    except UserError as error:
+        return error
+    return root if root.suffix.lower() in (".csv", ".tsv") and is_file(root) else []
+
+
+def _in_folders(
+    whole: Study,
+    folders: list[Folder],
+    studies: list[Study],
+    loose: list[str],
+    on_note: Callable[[str], None],
+) -> list[Study]:
+    """A folder that holds one DICOM study, or no study, is one scan under the folder's name."""
+    root = Path(_top(whole))
+    volumes = [Path(folder.path, name) for folder in folders for name in folder.names if volume_stem(name)]
     labels = {file for file in volumes if _is_label(file.relative_to(root))}
-    studies = dicom.studies(root, [file for file in files if not volume_stem(file)])
-    if len(studies) <= 1 and len(volumes) == len(labels):
+    # An archive that is not read gets a row, which says why.
+    packed = [Study.of(Path(file)) for file in loose if is_archive(file)]
+    if len(studies) <= 1 and len(volumes) == len(labels) and not packed:
         return [whole]
+    if others := [Path(file).relative_to(root) for file in loose if not is_archive(file)]:
+        on_note(f"{whole.path}: passed over what is no scan and lies with none: {listed(others)}.")
     if labels:
-        on_note(
-            f"{path}: passed over {len(labels)} files that are named as labels, such as {min(labels).name}."
-        )
+        example = min(labels).name
+        on_note(f"{whole.path}: passed over {len(labels)} files that are named as labels, such as {example}.")
     subjects: dict[tuple[Path, str], list[tuple[str, Path]]] = defaultdict(list)
     for file in volumes:
         if file not in labels:
-            subject, phase = subject_and_phase((volume_stem(file) or "").removesuffix("_0000"))
+            subject, phase = subject_and_phase(plain_name(volume_stem(file) or "").removesuffix("_0000"))
             if phase_named(subject) in ("ED", "ES"):  # patient1/ED.nii.gz
                 subject, phase = file.parent.name, phase_named(subject)
             subjects[file.parent, subject].append((phase, file))
     for (_, subject), phases in subjects.items():
         studies += _studies_of(subject, phases)
-    return _named_apart(studies, root)
+    return _named_apart(studies + packed, root)
 
 
 def _is_label(relative: Path) -> bool:
@@ -91,7 +116,7 @@ def _studies_of(subject: str, phases: list[tuple[str, Path]]) -> Iterator[Study]
     is_named = sorted(phase for phase, _ in phases if phase in ("ED", "ES")) == ["ED", "ES"]
     pair = named if is_named else numbered
     if len(set(pair)) == len(pair) == 2 and all(map(volume_stem, pair)):
-        yield Study(subject, str(pair[0]), "pair", [str(file) for file in pair])
+        yield Study(subject, str(pair[0]), "pair", [str(file) for file in pair], is_ed_and_es=is_named)
         files = [file for file in files if file not in pair]
     yield from map(Study.of, files)
 
@@ -108,36 +133,50 @@ def _named_apart(studies: list[Study], root: Path) -> list[Study]:
 
 
 def _in_table(table: Path) -> list[Study]:
-    subjects: dict[str, list[tuple[str, Path]]] = defaultdict(list)
-    bodies: dict[str, dict[str, float]] = defaultdict(dict)
+    visits: dict[tuple[str, str], list[tuple[str, Path]]] = defaultdict(list)
+    bodies: dict[tuple[str, str], list[tuple[str, float]]] = defaultdict(list)
+    spellings: dict[str, str] = {}
     for place, row in read_table(table, ("subject", "image"), ("phase", "height", "weight")):
         if not (row["subject"] and row["image"]):
             raise UserError(f"{place}: no subject or no image. Fill it in, or delete the row.")
+        subject = spellings.setdefault(plain_name(row["subject"]).casefold(), plain_name(row["subject"]))
         image = find_path(table.parent, row["image"]) or table.parent / row["image"]
-        subjects[row["subject"]].append((phase_named(row["phase"]), image))
-        bodies[row["subject"]] |= dict(_numbers(row, ("height", "weight"), place))
-    if not subjects:
+        phase, visit = phase_and_visit(phase_named(row["phase"]))
+        visits[subject, visit].append((phase, image))
+        bodies[subject, Study.of(image).path] += _numbers(row, ("height", "weight"), place)
+    if not visits:
         raise UserError(f"{table}: lists no scans. Add a row for each.")
+    found = [
+        (subject, visit, study)
+        for (subject, visit), phases in visits.items()
+        for study in _studies_of(subject, phases)
+    ]
+    counts = Counter(subject for subject, *_ in found)
     studies = []
     owners: dict[str, str] = {}
-    for subject, phases in subjects.items():
-        found, body = list(_studies_of(subject, phases)), bodies[subject]
-        for study in found:
-            if (owner := owners.setdefault(study.input_path, subject)) != subject:
-                raise UserError(
-                    f"{table}: '{owner}' and '{subject}' have the same scan, {study.input_path}. "
-                    "Correct one, or delete its row."
-                )
-            name = subject if len(found) == 1 or study.kind == "pair" else f"{subject}/{study.name}"
-            studies.append(
-                replace(
-                    study,
-                    name=name,
-                    subject=subject,
-                    height_m=in_metres(body.get("height")),
-                    weight_kg=body.get("weight"),
-                )
+    for subject, visit, study in found:
+        if (owner := owners.setdefault(study.input_path, subject)) != subject:
+            raise UserError(
+                f"{table}: '{owner}' and '{subject}' have the same scan, {study.input_path}. "
+                "Correct one, or delete its row."
             )
+        # People grow and gain weight between visits, so a study has only what its own rows say.
+        said = {
+            each
+            for file in study.files or [study.path]
+            for each in bodies[subject, Study.of(Path(file)).path]
+        }
+        if len(body := dict(said)) < len(said):
+            raise UserError(
+                f"{table}: the rows of one scan of '{subject}' differ in height or weight. Correct one."
+            )
+        own = visit if study.kind == "pair" else study.name
+        name = f"{subject}/{own}" if own and counts[subject] > 1 else subject
+        studies.append(
+            replace(
+                study, name=name, subject=subject, height_m=body.get("height"), weight_kg=body.get("weight")
+            )
+        )
     return studies
 
 
@@ -147,4 +186,5 @@ def _numbers(row: dict[str, str], columns: Iterable[str], place: str) -> Iterato
             raise UserError(
                 f"{place}: the {column} must be a plain number, not '{row[column]}'. Correct it there."
             )
-        yield column, float(row[column].replace(",", "."))
+        number = float(row[column].replace(",", "."))
+        yield column, round(in_metres(number) or 0, 4) if column == "height" else number

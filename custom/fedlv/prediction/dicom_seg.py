@@ -128,7 +128,8 @@ def _repaired_header(image: DicomImage, slice_spacing: float) -> Dataset:
     header.Rows, header.Columns = image.shape
     header.PixelSpacing = _decimals(image.pixel_spacing)
     header.ImageOrientationPatient = _decimals(image.orientation)
-    (header.SliceThickness,) = _decimals((slice_spacing,))
+    # A series of one slice has no spacing of its own, and readers take a SEG's volume from this one.
+    header.SliceThickness, header.SpacingBetweenSlices = _decimals((slice_spacing, slice_spacing))
     return header
 
 

@@ -1,16 +1,18 @@
 """One study of a cohort: the files that make one row."""
 
-import hashlib
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Literal
 
-from fedlv.data.folder import volume_stem, walk_files
+from fedlv.data.archives import exists, is_folder
+from fedlv.data.folder import Folder, stamp_of, volume_stem, walk_folders
 from fedlv.data.identity import Identity
 from fedlv.data.images import Image, read_image
 from fedlv.data.images.dicom import read_cine
+from fedlv.data.images.dicom_inputs import input_files, is_dicomdir
 from fedlv.data.images.dicom_tags import Elements
 from fedlv.data.images.long_axes import LongAxis, read_long_axes
 from fedlv.data.images.pairs import paired
@@ -32,6 +34,7 @@ class Study:
     height_m: float | None = None
     weight_kg: float | None = None
     subject: str = ""
+    is_ed_and_es: bool = False  # whether a pair's files are named so, and not just numbered
 
     @classmethod
     def of(cls, path: Path) -> "Study":
@@ -53,20 +56,29 @@ class Study:
 
     def exists(self) -> bool:
         """Whether its input still lies where it did."""
-        return all(Path(each).exists() for each in (self.path, *self.files[:1]))
+        return all(map(exists, (self.path, *self.files[:1])))
 
     def stamp(self) -> str:
         """Changes whenever one of its files does, but not when a folder is renamed. No file is read."""
-        path = Path(self.path)
-        files = map(Path, self.files) if self.files else walk_files(path) if path.is_dir() else [path]
         # A detached header's voxels lie in another file.
         is_detached = any(each.lower().endswith((".mhd", ".nhdr")) for each in (self.path, *self.files))
-        return "" if is_detached else f"{stamp_of(files)} {self.height_m} {self.weight_kg}"
+        return "" if is_detached else f"{stamp_of(self._folders())} {self.height_m} {self.weight_kg}"
+
+    def _folders(self) -> Iterable[Folder]:
+        if not self.files and is_folder(self.path):
+            return walk_folders(Path(self.path), into_archives=True)
+        files = self.files or map(
+            str, input_files(Path(self.path)) if is_dicomdir(self.path) else [self.path]
+        )
+        places = groupby((file.rpartition("/") for file in files), lambda each: each[0])
+        return (Folder(folder, [name for *_, name in inside]) for folder, inside in places)
 
     def read(self) -> Image:
         """Its image. A pair is a cine of two frames."""
         if self.kind == "pair":
-            return paired(*(read_image(Path(file)) for file in self.files))
+            return replace(
+                paired(*(read_image(Path(file)) for file in self.files)), is_ed_and_es=self.is_ed_and_es
+            )
         if self.kind == "dicom":
             return read_cine(Path(self.path), [Path(file) for file in self.files])
         return read_image(Path(self.path))
@@ -74,7 +86,9 @@ class Study:
     def long_axes(self) -> list[LongAxis]:
         """The long-axis cines that came with it. They are read from its files anew."""
         path = Path(self.path)
-        return [] if self.kind == "pair" or volume_stem(path) else read_long_axes(path, map(Path, self.files))
+        return (
+            [] if self.kind == "pair" or volume_stem(path) else read_long_axes(path, [*map(Path, self.files)])
+        )
 
     def identity(self, image: Image) -> Identity:
         """Whose it is, for `name_subjects`."""
@@ -93,19 +107,3 @@ class Study:
 def scan_name(path: Path) -> str:
     """The name as given: '.' is spelt out, but a link is not followed."""
     return Path(os.path.normpath(path.absolute())).name
-
-
-def stamp_of(files: Iterable[Path]) -> str:
-    """A digest of the files' names, sizes and times of change."""
-    digest = hashlib.sha256()
-    for file in files:
-        status = file.stat() if file.exists() else None
-        digest.update(
-            ascii(
-                (
-                    file.name,
-                    status and (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns),
-                )
-            ).encode()
-        )
-    return digest.hexdigest()

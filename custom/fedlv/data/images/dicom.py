@@ -2,18 +2,19 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
-from fedlv.data.folder import walk_files
 from fedlv.data.images.dicom_beats import common_beat
 from fedlv.data.images.dicom_files import read_frames
 from fedlv.data.images.dicom_grid import SliceGrid, slice_grid
 from fedlv.data.images.dicom_images import DicomImage, Export, read_export
+from fedlv.data.images.dicom_inputs import input_files
 from fedlv.data.images.dicom_stacks import Stack, series_of, short_axis_stack
+from fedlv.data.images.dicom_studies import BY_PATIENT, split_studies
 from fedlv.data.images.dicom_takes import find_takes
 from fedlv.data.images.grid import NiftiGrid
 from fedlv.data.images.image import Image
@@ -23,19 +24,36 @@ from fedlv.data.images.volume import Volume, check_spacing, check_volume_size, w
 from fedlv.errors import UserError
 
 
-def read_cine(source: Path, files: Iterable[Path] = ()) -> Image:
-    """The short-axis cine in a multi-frame file, a folder, or just these `files` of a folder."""
+def read_cine(source: Path, files: Sequence[Path] = (), contoured: Collection[str] = ()) -> Image:
+    """The short-axis cine in a multi-frame file, folder, zip archive or DICOMDIR, or in just these `files`.
+
+    Where a slice or the stack was taken twice, the take with the `contoured` UIDs is the one read.
+    """
     with warnings.catch_warnings(action="ignore"):  # anonymisers leave many invalid values
-        export = read_export(files or (walk_files(source) if source.is_dir() else [source]))
+        export = read_export(files or input_files(source))
         damage = _damage(export, source)
         try:
-            return _assemble(export.images, damage)
+            images, others = _one_study(export.images, contoured)
+            return _assemble(images, [*damage, *others], contoured)
         except UserError as error:
             raise UserError(" ".join([str(error), *(f"Damaged: {note.cause}." for note in damage)])) from None
 
 
-def _assemble(images: list[DicomImage], notes: Sequence[Note]) -> Image:
-    stack, left_out = short_axis_stack(find_takes(images))
+def _one_study(images: list[DicomImage], contoured: Collection[str]) -> tuple[list[DicomImage], list[Note]]:
+    studies, cause = split_studies(images)
+    if len(studies) == 1:
+        return images, []
+    drawn_on = [study for study in studies if any(image.uid in contoured for image in study)]
+    if len(drawn_on) == 1 and cause != BY_PATIENT:
+        return drawn_on[0], [Note(Concern.LEFT_OUT, f"a stack with no contours and another {cause}")]
+    raise UserError(
+        f"holds cines of more than one patient or study: {len(studies)} stacks that differ in {cause}. "
+        "Give each study its own folder."
+    )
+
+
+def _assemble(images: list[DicomImage], notes: Sequence[Note], contoured: Collection[str]) -> Image:
+    stack, left_out = short_axis_stack(find_takes(images), contoured)
     grid = slice_grid(stack.takes)
     cines, timing = common_beat([take for take in grid.slices if take])
     frames, remaining = len(cines[0]), iter(cines)

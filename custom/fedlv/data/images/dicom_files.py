@@ -15,6 +15,7 @@ from pydicom.filereader import read_dataset, read_partial
 from pydicom.pixels import pixel_array
 from pydicom.tag import BaseTag, Tag
 
+from fedlv.data.archives import is_file, open_file, size_of
 from fedlv.data.images.volume import check_size
 from fedlv.errors import UserError
 
@@ -38,7 +39,7 @@ logging.getLogger("pydicom").disabled = True
 
 def is_dicom(path: Path) -> bool:
     """Whether it begins as DICOM does: with a preamble or, in older archives, with its first element."""
-    with path.open("rb") as file:
+    with open_file(path) as file:
         start = file.read(132)
     return start[128:] == b"DICM" or bool(
         re.match(rb"[\x02\x08]\0[\0-\x20]\0([A-Z]{2}|.\0\0\0)", start, re.S)
@@ -47,7 +48,7 @@ def is_dicom(path: Path) -> bool:
 
 def check_inflated_size(path: Path) -> None:
     """Refuse a deflated file that `pydicom.dcmread` would inflate past the limit."""
-    with path.open("rb") as file:
+    with open_file(path) as file:
         _check_if_deflated(file, _read_meta(file))
 
 
@@ -60,29 +61,40 @@ def read_header(path: Path, tags: list[BaseTag]) -> Dataset | None:
             pixel_bytes.append(length + (12 if vr else 8))  # with the element's own tag and length
         return bool(pixel_bytes)
 
-    with path.open("rb") as file:
+    with open_file(path) as file:
         meta = _read_meta(file)
         if not _may_be_mr(meta.get("MediaStorageSOPClassUID")):
             return None
         is_deflated = _check_if_deflated(file, meta)
         header = read_partial(file, at_pixels, force=True, specific_tags=[*tags])
-        remaining = path.stat().st_size - file.tell()
-    if not _may_be_mr(header.get("SOPClassUID")) or header.get("Modality", "MR") not in ("MR", ""):
+        remaining = size_of(path) - file.tell()
+    if not _is_mr(header):
         return None
     if not pixel_bytes or (not is_deflated and remaining < pixel_bytes[0] < _UNDEFINED_LENGTH):
         raise UserError("cut short")
     return Dataset(header)  # without the inflated copy that pydicom keeps of a deflated file
 
 
+def read_opening(path: Path, tags: list[BaseTag]) -> Dataset | None:
+    """Likewise, but sooner: nothing is read past the last of these elements, and any file may be given."""
+    if not (is_file(path) and is_dicom(path)):
+        return None
+    last = int(max(tags))
+    with open_file(path) as file:
+        _check_if_deflated(file, _read_meta(file))
+        header = read_partial(file, lambda tag, *_: int(tag) > last, force=True, specific_tags=[*tags])
+    return header if _is_mr(header) and _may_be_mr(header.file_meta.get("MediaStorageSOPClassUID")) else None
+
+
 def read_frames(path: Path, frames: Iterable[int]) -> Iterator[np.ndarray]:
     """The stored values of these frames, from 0, of a file whose header has been read."""
     try:
-        with path.open("rb") as file:
+        with open_file(path) as file:
             dataset = read_partial(file, force=True, defer_size=2**20, specific_tags=[*_PIXEL_TAGS])
-        if "TransferSyntaxUID" not in dataset.file_meta:
-            dataset.file_meta.TransferSyntaxUID = _SYNTAX_OF_ENCODING[dataset.original_encoding]  # type: ignore[index]
-        _check_pixels(dataset)
-        yield from (pixel_array(dataset, index=frame) for frame in frames)
+            if "TransferSyntaxUID" not in dataset.file_meta:
+                dataset.file_meta.TransferSyntaxUID = _SYNTAX_OF_ENCODING[dataset.original_encoding]  # type: ignore[index]
+            _check_pixels(dataset)
+            yield from (pixel_array(dataset, index=frame) for frame in frames)
     except Exception as error:  # each decoder has its own errors
         cause = str(error).partition("\n")[0]
         raise UserError(
@@ -94,6 +106,10 @@ def _read_meta(file: BinaryIO) -> Dataset:
     if file.read(132)[128:] != b"DICM":
         file.seek(0)
     return read_dataset(file, False, True, stop_when=lambda tag, vr, length: tag >> 16 != 2)
+
+
+def _is_mr(header: Dataset) -> bool:
+    return _may_be_mr(header.get("SOPClassUID")) and header.get("Modality", "MR") in ("MR", "")
 
 
 def _may_be_mr(sop_class: uid.UID | None) -> bool:

@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 from pydicom import Dataset
 
+from fedlv.data.archives import archive_problem, exists, is_file, size_of
 from fedlv.data.images.dicom_files import is_dicom, read_header
 from fedlv.data.images.dicom_kinds import Kind
-from fedlv.data.images.dicom_tags import TAGS, Elements
+from fedlv.data.images.dicom_tags import PATIENT, SITTING, TAGS, Elements
 from fedlv.data.images.volume import BEAT_RANGE_MS, MAX_PLANES
 from fedlv.errors import UserError
 
 MAX_FILES = 50_000
 MAX_IMAGES = 100_000
-_DICOM_NAME = re.compile(r"\.(dcm|ima|dicom)(\.(gz|bz2|xz|zip))?$", re.IGNORECASE)
+_DICOM_NAME = re.compile(r"\.(dcm|ima|dicom)(\.(gz|bz2|xz))?$", re.IGNORECASE)
 _NO_IMAGE_NAME = re.compile(r"[a-z_ -]+|LOCKFILE|\..*|.*\.[A-Za-z]\w*")
 
 
@@ -33,7 +34,8 @@ class DicomImage:
     instance_number: int
     series: str
     series_number: int
-    study: tuple[str, ...]  # patient and date; some anonymisers give every series a study UID of its own
+    study: tuple[str, ...]  # the values of PATIENT
+    sitting: tuple[str, ...]  # and of SITTING
     position: np.ndarray
     orientation: np.ndarray  # (2, 3): along a row, then down a column
     pixel_spacing: tuple[float, float]  # between rows, between columns
@@ -84,7 +86,7 @@ def read_export(files: Iterable[Path]) -> Export:
                 "Give one study's folder."
             )
         try:
-            if path.is_file() and is_dicom(path):
+            if is_file(path) and is_dicom(path):
                 export.images += list(_images_in(path, parsed))
             else:
                 others.append(path)
@@ -94,14 +96,18 @@ def read_export(files: Iterable[Path]) -> Export:
             export.damaged[path] = str(error) if isinstance(error, UserError) else "not readable"
     patterns = {_name_pattern(image.path) for image in export.images}
     for path in others:
-        if _DICOM_NAME.search(path.name) or _name_pattern(path) in patterns or _is_an_empty_image(path):
+        if problem := archive_problem(path):
+            export.damaged[path] = problem.partition(". ")[0]
+        elif not exists(path):
+            export.damaged[path] = "missing"
+        elif _DICOM_NAME.search(path.name) or _name_pattern(path) in patterns or _is_an_empty_image(path):
             export.damaged[path] = "empty, packed or not DICOM"
     return export
 
 
 def _is_an_empty_image(path: Path) -> bool:
     """A CD names its images at random, but never with a plain word or the ending of another format."""
-    return path.is_file() and not path.stat().st_size and not _NO_IMAGE_NAME.fullmatch(path.name)
+    return is_file(path) and not size_of(path) and not _NO_IMAGE_NAME.fullmatch(path.name)
 
 
 def _name_pattern(path: Path) -> str:
@@ -145,7 +151,8 @@ def _describe(path: Path, header: Dataset, frame: int | None, elements: Elements
         instance_number=int(number("InstanceNumber") or 0),
         series=text("SeriesInstanceUID"),
         series_number=int(number("SeriesNumber") or 0),
-        study=(text("PatientID"), text("PatientName"), text("StudyDate")),
+        study=tuple(map(text, PATIENT)),
+        sitting=tuple(map(text, SITTING)),
         position=position,
         orientation=orientation,
         pixel_spacing=(between_rows, between_columns),

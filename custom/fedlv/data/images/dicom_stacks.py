@@ -1,7 +1,7 @@
 """Picking the short-axis stack out of a study's takes: which direction, which sequence, and which retake."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,10 +17,6 @@ MIN_SLICES = 3
 _PARALLEL, _NEARLY_PARALLEL = np.cos(np.radians([3, 20]))
 _SAME_SLICE = 0.4  # of its thickness
 _SAME_SLICE_MM = 0.5
-
-
-class SeveralStudiesError(UserError):
-    """The images are those of more than one patient or study."""
 
 
 @dataclass(frozen=True)
@@ -41,22 +37,25 @@ class Stack:
         return {
             take: kept
             for take, kept in self.replaced.items()
-            if _is_twin(take) == _is_twin(kept) and not take.is_copy_of(kept)
+            if is_twin(take) == is_twin(kept) and not take.is_copy_of(kept)
         }
 
 
-def short_axis_stack(takes: Sequence[Take]) -> tuple[Stack, dict[str, list[Take]]]:
-    """The likeliest stack, and the takes that might have belonged in it, by why they do not."""
-    stacks = _stacks([take for take in takes if not take.no_cine])
+def short_axis_stack(
+    takes: Sequence[Take], contoured: Collection[str] = ()
+) -> tuple[Stack, dict[str, list[Take]]]:
+    """The likeliest stack, and the takes that might have belonged in it, by why they do not.
+
+    Takes that have an image with one of the UIDs `contoured` come first.
+    """
+    drawn_on = {take for take in takes if any(image.uid in contoured for image in take.images)}
+    stacks = _stacks([take for take in takes if not take.no_cine], drawn_on)
     if all(take.no_cine for take in takes):  # one phase that was exported alone can still be trained on
-        stacks = _stacks([take for take in takes if len(take.images) == 1 and not take.first.kind.no_cine])
+        lone = [take for take in takes if len(take.images) == 1 and not take.first.kind.no_cine]
+        stacks = _stacks(lone, drawn_on)
     if not stacks:
         raise _no_stack(takes)
-    best = max(stacks, key=_preference)
-    if any(_is_another_study(stack, best) for stack in stacks) or _repeats_another_study(best):
-        raise SeveralStudiesError(
-            "holds cines of more than one patient or study. Give each study its own folder."
-        )
+    best = max(stacks, key=lambda stack: _preference(stack, drawn_on))
     rivals = {take for stack in stacks if stack.faces_the_apex for take in stack.takes}
     used = {*best.takes, *best.replaced}
     left_out = defaultdict(list)
@@ -71,8 +70,8 @@ def series_of(takes: Iterable[Take]) -> str:
     return "series " + listed(sorted({take.first.series_number for take in takes}))
 
 
-def _stacks(takes: Sequence[Take]) -> list[Stack]:
-    stacks = map(_stack_of, _cluster(takes, _belong_together))
+def _stacks(takes: Sequence[Take], drawn_on: set[Take]) -> list[Stack]:
+    stacks = (_stack_of(parallel, drawn_on) for parallel in _cluster(takes, _belong_together))
     return [stack for stack in stacks if len(stack.takes) >= MIN_SLICES]
 
 
@@ -104,18 +103,19 @@ def _belong_together(one: Take, other: Take) -> bool:
     )
 
 
-def _is_twin(take: Take) -> tuple[bool, bool]:
+def is_twin(take: Take) -> tuple[bool, bool]:
+    """Whether it is derived, and whether its distortion is left in."""
     return take.first.kind.derived, take.first.kind.distorted
 
 
-def _same_slice(one: Take, other: Take) -> bool:
+def is_same_slice(one: Take, other: Take) -> bool:
     """Slices of one series may overlap by design; a retake lies where the earlier one did, or almost."""
     first, second = one.first, other.first
     overlap = 0 if first.series == second.series else _SAME_SLICE * min(first.thickness, second.thickness)
     return bool(abs((first.centre - second.centre) @ first.normal) < max(_SAME_SLICE_MM, overlap))
 
 
-def _stack_of(parallel: list[Take]) -> Stack:
+def _stack_of(parallel: list[Take], drawn_on: set[Take]) -> Stack:
     """Of a slice's takes, keep the latest that is whole, original and corrected for distortion."""
     all_dated = all(take.first.acquired for take in parallel)
     usual = usual_beat(parallel)
@@ -129,45 +129,29 @@ def _stack_of(parallel: list[Take]) -> Stack:
             take.times is not None,
             not first.kind.derived,
             not first.kind.distorted,
+            take in drawn_on,
             time,
             first.series_number,
             first.acquisition_number,
             first.instance_number,
         )
 
-    slices = _cluster(sorted(parallel, key=rank, reverse=True), _same_slice)
+    slices = _cluster(sorted(parallel, key=rank, reverse=True), is_same_slice)
     return Stack([kept for kept, *_ in slices], {take: kept for kept, *others in slices for take in others})
 
 
-def _preference(stack: Stack) -> tuple[object, ...]:
+def _preference(stack: Stack, drawn_on: set[Take]) -> tuple[object, ...]:
     first = stack.takes[0].first
     return (
         stack.faces_the_apex,
         not first.kind.named_otherwise,
+        not drawn_on.isdisjoint([*stack.takes, *stack.replaced]),
         stack.takes[0].times is not None,
         # An original beats its derived twin, but a few original slices do not beat a whole derived stack.
         len(stack.takes) / (2.5 if first.kind.derived else 1),
         first.kind.flip_angle or 0,  # a cine's is high, and that of flow or tagging low
         max(take.first.series_number for take in stack.takes),
     )
-
-
-def _is_another_study(stack: Stack, best: Stack) -> bool:
-    """Another patient or date or, under another study UID, a short-axis stack that was planned anew."""
-    one, other = ({_study_uid(take) for take in each.takes} for each in (stack, best))
-    is_replanned = stack.faces_the_apex and _alignment(stack.takes[0], best.takes[0]) <= _PARALLEL
-    has_own_uid = len(one) == len(other) == 1 and one != other
-    return stack.takes[0].first.study != best.takes[0].first.study or (is_replanned and has_own_uid)
-
-
-def _study_uid(take: Take) -> str:
-    return str(take.first.header.get("StudyInstanceUID"))
-
-
-def _repeats_another_study(stack: Stack) -> bool:
-    """Two studies whose names and dates an anonymiser made alike still differ in their UIDs."""
-    repeats = Counter((_study_uid(take), _study_uid(kept)) for take, kept in stack.retakes.items())
-    return any(one != other and count >= MIN_SLICES for (one, other), count in repeats.items())
 
 
 def _might_belong(take: Take, stack: Stack, is_rival: bool) -> bool:
@@ -178,7 +162,7 @@ def _might_belong(take: Take, stack: Stack, is_rival: bool) -> bool:
     if _alignment(take, reference) < _NEARLY_PARALLEL:
         is_short_axis = _faces_the_apex(take) and (is_rival or not stack.faces_the_apex)
         return is_short_axis and not (take.no_cine or is_named_apart)
-    is_covered = any(_same_slice(take, kept) for kept in stack.takes)
+    is_covered = any(is_same_slice(take, kept) for kept in stack.takes)
     if take.no_cine:  # what is left of a slice that lost its other frames, or their times
         return not is_covered and kind.same_sequence(reference.first.kind) and not kind.derived
     return not (is_covered and (is_named_apart or (kind.derived and not reference.first.kind.derived)))
@@ -186,7 +170,7 @@ def _might_belong(take: Take, stack: Stack, is_rival: bool) -> bool:
 
 def _difference(take: Take, reference: Take) -> str:
     if take.first.study != reference.first.study:
-        return "which has another patient ID, name or study date"
+        return "which has another patient ID, name, birth date, sex or study date"
     if take.no_cine:
         return "which lacks its frames or their times"
     if (alignment := _alignment(take, reference)) <= _PARALLEL:

@@ -11,8 +11,9 @@ from pydicom.tag import Tag
 # No other element is kept in memory.
 _KEYWORDS = """
     SOPClassUID SOPInstanceUID SeriesInstanceUID StudyInstanceUID FrameOfReferenceUID Modality Manufacturer
-    PatientID PatientName PatientBirthDate PatientSex PatientSize PatientWeight StudyID StudyDate StudyTime
-    AccessionNumber ReferringPhysicianName SeriesNumber SeriesDescription InstanceNumber MagneticFieldStrength
+    PatientID PatientName PatientBirthDate PatientSex PatientAge PatientSize PatientWeight StudyID StudyDate
+    StudyTime AccessionNumber ReferringPhysicianName SeriesNumber SeriesDescription InstanceNumber
+    MagneticFieldStrength
     AcquisitionNumber AcquisitionDate AcquisitionTime AcquisitionDateTime FrameAcquisitionDateTime
     Rows Columns SamplesPerPixel NumberOfFrames PhotometricInterpretation RescaleSlope RescaleIntercept
     PixelSpacing SliceThickness ImagePositionPatient ImageOrientationPatient
@@ -32,6 +33,12 @@ TAGS = {keyword: Tag(keyword) for keyword in _KEYWORDS.split()} | {
     "GECreator": Tag(0x0043, 0x0010),
     "GEImageType": Tag(0x0043, 0x102F),
 }
+# Images that differ in any of these are never one study's; in the rest they may, through an anonymiser.
+PATIENT = ("PatientID", "PatientName", "StudyDate", "PatientBirthDate", "PatientSex")
+SITTING = (
+    *("StudyInstanceUID", "StudyTime", "AccessionNumber", "StudyID", "PatientAge", "PatientWeight"),
+    "FrameOfReferenceUID",
+)
 _GROUPS = [Tag(keyword) for keyword in _GROUP_KEYWORDS.split()]
 
 

@@ -32,6 +32,7 @@ class Image:
     notes: tuple[Note, ...] = ()
     sources: list[list[DicomImage | None]] | None = None
     frame_ms: float | None = None  # between frames, if a file without trigger times says so
+    is_ed_and_es: bool = False  # whether the user named its two frames so
     unused: Sequence[DicomImage] = ()  # the study's other images, among which may be twins of its sources
     replaced: frozenset[DicomImage] = frozenset()  # those of them that gave way to a retake
 

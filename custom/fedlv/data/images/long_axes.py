@@ -1,15 +1,15 @@
 """The long-axis cines of a DICOM export, on which a reader sees where the base lies."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from fedlv.data.folder import walk_files
 from fedlv.data.images.dicom_files import read_frames
 from fedlv.data.images.dicom_images import read_export
+from fedlv.data.images.dicom_inputs import input_files
 from fedlv.data.images.dicom_stacks import short_axis_stack
 from fedlv.data.images.dicom_takes import Take, find_takes
 from fedlv.errors import UserError
@@ -41,13 +41,11 @@ class LongAxis:
         return np.stack([middles - along, middles + along], axis=1)
 
 
-def read_long_axes(source: Path, files: Iterable[Path] = ()) -> list[LongAxis]:
+def read_long_axes(source: Path, files: Sequence[Path] = ()) -> list[LongAxis]:
     """The latest take of each cine that crosses the short-axis stack. The arguments are `read_cine`'s."""
     with warnings.catch_warnings(action="ignore"):  # anonymisers leave many invalid values
-        takes = find_takes(
-            read_export([*files] or (walk_files(source) if source.is_dir() else [source])).images
-        )
         try:
+            takes = find_takes(read_export(files or input_files(source)).images)
             stack = short_axis_stack(takes)[0].takes[0].first
             views: list[Take] = []
             for take in sorted(takes, key=lambda take: -take.first.series_number):

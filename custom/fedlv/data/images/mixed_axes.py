@@ -17,6 +17,9 @@ _MIN_TO_JUDGE_ONE_SLICE = 15
 _STILL, _CLOSED = 0.3, 0.5
 _FRAMES_LIKE_SLICES = 0.7  # their ratio is 0.02 in real cines, 0.4 at most in phantoms, and 0.8 if scrambled
 _SHUFFLED = 0.55
+_MIN_TO_ORDER = 5
+_DETOUR = 1.2  # 338 real stacks gave up to 1.13, and 1.33 or more with their odd slices first
+_UNLIKE = 0.8  # a spoilt slice differs this much from every other, and fits nowhere
 _NO_APEX = 0.35  # the smallest cavity area, as a share of the largest
 _TIME_AS_SLICES = "its slices are the frames of one slice, so time lies on the slice axis"
 
@@ -50,13 +53,32 @@ def check_taper(volume: Volume, cavity: np.ndarray) -> None:
 
 
 def order_notes(volume: Volume) -> list[Note]:
-    """A note if a cine's frames are no more like their neighbours than like any other frame."""
-    disorder = [_disorder(_differences(cine)) for cine in _thumbnails(volume).swapaxes(0, 1)]
+    """Notes if a cine's frames, or a stack's slices, are not stored beside those that are most like them."""
+    pictures, notes = _thumbnails(volume), []
+    disorder = [_disorder(_differences(cine)) for cine in pictures.swapaxes(0, 1)]
     known = [each for each in disorder if each is not None]
     judge = np.max if len(volume.voxels) >= _MIN_TO_JUDGE_ONE_SLICE else np.median
     if known and judge(known) > _SHUFFLED:
-        return [Note(Concern.FRAME_ORDER, "the heart jumps from frame to frame instead of beating")]
-    return []
+        notes.append(Note(Concern.FRAME_ORDER, "the heart jumps from frame to frame instead of beating"))
+    if _detour(_differences(pictures[0])) > _DETOUR:
+        cause = "the slices do not run from one end to the other, as when odd ones come before even ones"
+        notes.append(Note(Concern.SLICE_ORDER, cause))
+    return notes
+
+
+def _detour(differences: np.ndarray) -> float:
+    """The differences along the stored order, over those along the best chain of nearest neighbours."""
+    fits = np.count_nonzero(differences < _UNLIKE, axis=1) > 1
+    differences, count = differences[fits][:, fits], np.count_nonzero(fits)
+    if count < _MIN_TO_ORDER:
+        return 1
+    starts = at = np.arange(count)
+    visited, lengths = np.eye(count, dtype=bool), np.zeros(count)
+    for _ in range(count - 1):
+        nearest = np.where(visited, np.inf, differences[at]).argmin(axis=1)
+        lengths += differences[at, nearest]
+        visited[starts, nearest], at = True, nearest
+    return float(np.diagonal(differences, 1).sum() / max(lengths.min(), 1e-3))
 
 
 def _mixed_up(cause: str) -> UserError:

@@ -18,6 +18,9 @@ class Concern(StrEnum):
     MISSING_FRAMES = "missing_frames"
     INCOMPLETE_BEAT = "incomplete_beat"
     FRAME_ORDER = "frames_out_of_order"
+    NOT_A_CINE = "not_a_cine"
+    SLICE_ORDER = "slices_out_of_order"
+    PHASES_SWAPPED = "phases_swapped"
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Note:
     @property
     def spoils_the_beat(self) -> bool:
         """Whether the frames are no ground for an ED, ES or ejection fraction."""
-        return self.flag in (Concern.INCOMPLETE_BEAT, Concern.FRAME_ORDER)
+        return self.flag in (Concern.INCOMPLETE_BEAT, Concern.FRAME_ORDER, Concern.NOT_A_CINE)
 
 
 def listed(items: Sequence[object]) -> str:

@@ -1,13 +1,15 @@
 """The one entry point for every image format."""
 
+from collections.abc import Collection
 from pathlib import Path
 
+from fedlv.data.archives import exists, is_folder, on_disk
 from fedlv.data.images.image import Image
 from fedlv.errors import UserError
 
 
-def read_image(path: Path) -> Image:
-    """Read a NIfTI, NRRD or MetaImage file, or the short-axis cine in a DICOM folder or multi-frame file.
+def read_image(path: Path, contoured: Collection[str] = ()) -> Image:
+    """Read a NIfTI, NRRD or MetaImage file, or the short-axis cine in DICOM files, as `read_cine` does.
 
     Raises `UserError`, with the path and the cause, for a scan that cannot be read or trusted.
     """
@@ -16,12 +18,16 @@ def read_image(path: Path) -> Image:
     from fedlv.data.images.itk import is_itk_file, read_itk
     from fedlv.data.images.nifti import NiftiFile, is_nifti
 
-    if not path.exists():
+    if not exists(path):
         raise UserError(f"{path}: no such file or folder. Check the name.")
-    if is_nifti(path) and not path.is_dir():
-        file = NiftiFile(path)
-        return Image(file.read(), file.affine, file.grid(), frame_ms=file.frame_ms())
+    if is_nifti(path) and not is_folder(path):
+        with on_disk(path) as real:
+            file = NiftiFile(real)
+            return Image(file.read(), file.affine, file.grid(), frame_ms=file.frame_ms())
     try:
-        return read_itk(path) if is_itk_file(path) and not path.is_dir() else read_cine(path)
+        if is_itk_file(path) and not is_folder(path):
+            with on_disk(path) as real:
+                return read_itk(real)
+        return read_cine(path, contoured=contoured)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None

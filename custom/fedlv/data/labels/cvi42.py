@@ -1,50 +1,105 @@
 """cvi42 workspaces (.cvi42wsx), as the UK Biobank's published tools describe them."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from xml.etree import ElementTree
+from xml.parsers import expat
 
 import numpy as np
 
+from fedlv.data.archives import open_file, size_of
 from fedlv.data.labels.planes import Slices
-from fedlv.data.labels.segments import Region, Segment
+from fedlv.data.labels.segments import NOTHING, Region, Segment
 from fedlv.errors import UserError
 
 MAX_WORKSPACE_BYTES = 128 * 2**20
-_CONTOURS = {
+MAX_WORKSPACE_TAGS = 8_000_000  # attributes count too
+_NAMES = {
     "saendocardial": "endocardium",
     "saepicardial": "epicardium",
     "sarvendocardial": "rv endocardium",
     "sapapilMusc": "papillary muscle",
 }
+_CONTOUR = re.compile(rf"({'|'.join(_NAMES)})(?:Open)?Contour\d*")
+Workspace = Mapping[str, list[tuple[str, np.ndarray]]]  # by image UID: each contour's key and points
 
 
-def cvi42_regions(path: Path, slices: Slices) -> Iterator[Region]:
-    """Each contour on an image of the cine. An open contour is closed by a straight line."""
-    if path.stat().st_size > MAX_WORKSPACE_BYTES:
-        raise UserError(
-            f"{path}: larger than the limit of {MAX_WORKSPACE_BYTES:,} bytes. Save one study in it."
-        )
-    root = ElementTree.parse(path).getroot()
-    states = [state for each in root.iter() if _key(each) == "ImageStates" for state in each]
-    for state in states:
-        sources = slices.images(_key(state)) if "Contours" in _entries(state) else []
+class _AtTheRootError(Exception):
+    """Ends the look at a workspace's prologue."""
+
+
+def read_workspace(path: Path) -> Workspace:
+    """Every contour, as columns and rows. Landmarks and rulers are none."""
+    contours: dict[str, list[tuple[str, np.ndarray]]] = {}
+    root = ElementTree.fromstring(_within_limits(path))
+    for state in (state for each in root.iter() if _key(each) == "ImageStates" for state in each):
         for contour in _entries(state).get("Contours", ()):
-            entries, key = _entries(contour), _key(contour)
-            name = _CONTOURS.get(key.removesuffix("Contour").removesuffix("Open"))
+            entries = _entries(contour)
             points = [
                 [float(point.findtext(f"{{*}}{axis}", "")) for axis in "xy"]
                 for point in entries.get("Points", ())
             ]
-            if len(points) < 3:  # a landmark or a ruler
-                continue
-            if len(sources) == 1:
+            if len(points) >= 3:
                 scale = (
                     float(entries["SubpixelResolution"].text or "") if "SubpixelResolution" in entries else 1
                 )
-                yield slices.outline_on(Segment(name or key), np.array(points) / scale, sources[0])
+                contours.setdefault(_key(state), []).append((_key(contour), np.array(points) / scale))
+    return contours
+
+
+def short_axis_images(workspace: Workspace) -> set[str]:
+    """The UIDs of the images on which a ventricle is contoured in the short axis."""
+    return {uid for uid, contours in workspace.items() if any(_CONTOUR.fullmatch(key) for key, _ in contours)}
+
+
+def cvi42_regions(workspace: Workspace, slices: Slices) -> Iterator[Region]:
+    """Each contour on an image of the cine. An open contour is closed by a straight line."""
+    enhanced = {source.uid for source in slices.sources if source.frame is not None}
+    for uid, contours in workspace.items():
+        sources = slices.images(uid)
+        if len(sources) > 1 or (not sources and any(map(uid.startswith, enhanced))):
+            cause = "enhanced multi-frame files" if enhanced else "images that share one UID"
+            raise UserError(
+                f"{slices.file}: is drawn on {cause}, and fedlv cannot tell each contour's frame. "
+                "Export the contours as DICOM SEG or RTSTRUCT, or contour an export with one file an image."
+            )
+        for key, points in contours:
+            named = _CONTOUR.fullmatch(key)
+            segment = Segment(_NAMES[named[1]] if named else key)
+            if sources:
+                yield slices.outline_on(segment, points, sources[0])
             else:  # a workspace also holds the contours of long-axis cines, maps and flow
-                yield Region(path, Segment(name or key), None, np.zeros((0, 0), bool))
+                yield Region(
+                    slices.file, segment, None, NOTHING, stray=bool(named) and not slices.is_exported(uid)
+                )
+
+
+def _within_limits(path: Path) -> bytes:
+    if size_of(path) > MAX_WORKSPACE_BYTES:
+        raise UserError(
+            f"{path}: larger than the limit of {MAX_WORKSPACE_BYTES:,} bytes. Save one study in it."
+        )
+    with open_file(path) as file:
+        content = file.read()
+    if content.count(b"<") + content.count(b"=") > MAX_WORKSPACE_TAGS:
+        raise UserError(
+            f"{path}: has more than the limit of {MAX_WORKSPACE_TAGS:,} tags. Save one study in it."
+        )
+
+    def at_doctype(name: str, system: str | None, public: str | None, has_declarations: int) -> None:
+        if has_declarations:  # each use of an entity, or of a default attribute, takes its memory anew
+            raise UserError(f"{path}: declares XML entities, which could fill the memory. Export it again.")
+
+    def at_root(*_: object) -> None:
+        raise _AtTheRootError
+
+    parser = expat.ParserCreate()
+    parser.StartDoctypeDeclHandler, parser.StartElementHandler = at_doctype, at_root
+    with suppress(_AtTheRootError):
+        parser.Parse(content, True)
+    return content
 
 
 def _key(element: ElementTree.Element) -> str:

@@ -55,4 +55,4 @@ def seg_regions(seg: Dataset, slices: Slices) -> Iterator[Region]:
             inside = {int(groups.SegmentIdentificationSequence[0].ReferencedSegmentNumber): pixels >= least}
         for number, bitmap in inside.items():
             if bitmap.any():
-                yield slices.bitmap(segments[number], bitmap, plane, references or whole_file)
+                yield slices.bitmap(segments[number], bitmap, plane, references, whole_file)

@@ -24,6 +24,7 @@ class Labels:
     frames: Mapping[Moment, np.ndarray]
     legend: Legend
     notes: tuple[str, ...] = ()
+    sparse: bool = False  # whether a slice with no contour may have had one
 
 
 def mask_of(label: np.ndarray, legend: Legend) -> tuple[np.ndarray, np.ndarray | None]:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
+from fedlv.data.archives import on_disk
 from fedlv.data.images import Image, read_image
 from fedlv.data.labels.legend import Legend
 from fedlv.data.labels.marking import Labels
@@ -100,9 +101,10 @@ def _slicer_segments(path: Path) -> list[tuple[int, Segment]]:
     import SimpleITK as sitk
 
     reader = sitk.ImageFileReader()
-    reader.SetFileName(str(path))
     reader.SetImageIO("NrrdImageIO")
-    reader.ReadImageInformation()
+    with on_disk(path) as real:
+        reader.SetFileName(str(real))
+        reader.ReadImageInformation()
     fields: dict[int, dict[str, str]] = {}
     for key in reader.GetMetaDataKeys():
         if named := re.fullmatch(r"Segment(\d+)_(\w+)", key):

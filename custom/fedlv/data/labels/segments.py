@@ -16,6 +16,8 @@ from fedlv.data.labels.marking import Labels, Moment
 from fedlv.data.text import plain_key
 from fedlv.errors import UserError
 
+_GIVE_THE_FRAME = "Give each file a row of its own in cases.csv, with its 'phase' and its 'frame', from 0."
+NOTHING = np.zeros((0, 0), bool)
 _IGNORED_VALUE = 255
 _OTHER_PARTS = re.compile(r"\b(rv|right|la|ra|atri|scar|lge|infarct)")
 
@@ -56,7 +58,7 @@ class Region:
     """A segment on one slice of the image, or on none (`slice` None) if it was drawn in another plane.
 
     `frames` are those that show the image that it was drawn on. It is `stray` if it names an image that
-    the cine lacks.
+    the cine lacks, and `replaced` if that is of another take of its slice. An open contour has no pixels.
     """
 
     file: Path
@@ -65,11 +67,14 @@ class Region:
     pixels: np.ndarray
     frames: tuple[int, ...] = ()
     stray: bool = False
+    replaced: bool = False
+    is_open: bool = False
 
 
 def compose(regions: Iterable[Region], image: Image, own: Legend, source: Path) -> Labels:
     """Paint the regions of all a scan's files. Where they overlap, the cavity covers the wall around it."""
-    regions = [region for region in regions if region.slice is None or region.pixels.any()]
+    given = list(regions)
+    regions = [region for region in given if region.slice is None or region.pixels.any()]
     meanings = {segment: segment.meaning(own) for segment in {region.segment for region in regions}}
     notes = [
         f"{region.file}: '{region.segment.name}' is no structure that fedlv knows, and counts as background."
@@ -78,6 +83,15 @@ def compose(regions: Iterable[Region], image: Image, own: Legend, source: Path) 
         for region in regions
         if region.slice is None or not meanings[region.segment]
     ]
+    notes += [
+        f"{each.file}: open contours of '{each.segment.name}' are left out." for each in given if each.is_open
+    ]
+    # Nothing says on which slice such a contour was, so any that has none may be that one.
+    if lost := [region.file for region in regions if region.slice is None and region.stray]:
+        notes.append(
+            f"{lost[0]}: has short-axis contours on images that are not in the export, so slices with no "
+            "contour count as unlabelled. Export the images that were contoured."
+        )
     used = [region for region in regions if region.slice is not None and meanings[region.segment]]
     if not any(meanings[region.segment] == CAVITY.name for region in used):
         names = sorted({f"'{region.segment.name}'" for region in regions if region.slice is not None})
@@ -85,25 +99,42 @@ def compose(regions: Iterable[Region], image: Image, own: Legend, source: Path) 
             f"{source}: cannot tell the cavity from the names {', '.join(names)}. Give them in site.yaml, as "
             f"in labels: {{lv: {names[0]}}}."
             if names
-            else f"{source}: nothing is drawn on the slices of the short-axis cine. Export its contours."
+            else " ".join(
+                [
+                    f"{source}: nothing is drawn on the slices of the short-axis cine. Export its contours.",
+                    *dict.fromkeys(notes),
+                ]
+            )
         )
     if all(region.stray for region in used):
         notes.append(f"{source}: refers to none of the cine's images, and is placed by position alone.")
     painted: dict[Moment, dict[tuple[str, int], np.ndarray]] = defaultdict(dict)
     drawn: dict[tuple[object, ...], Region] = {}
-    for region, frame in _moments(used):
+    for region, frame in sorted(_moments(used), key=lambda each: each[0].replaced):
         place = (str(meanings[region.segment]), region.slice or 0)
+        if region.replaced:  # the heart has moved since, so the outline does not fit the take that is shown
+            notes.append(f"{region.file}: two takes of one slice are contoured, and one is left out.")
+            if place not in painted[frame]:
+                painted[frame][IGNORE, place[1]] = np.ones_like(region.pixels)
+            continue
         other = drawn.setdefault((frame, *place, plain_key(region.segment.name)), region)
         if other.file != region.file and not np.array_equal(other.pixels, region.pixels):
-            raise UserError(
-                f"{region.file}: draws '{region.segment.name}' on the same slice and frame as {other.file}, "
-                "but differently. Keep one."
-            )
+            raise _clash(region, other, frame is None and len(image.volume.voxels) > 1)
         painted[frame][place] = painted[frame].get(place, False) | region.pixels
     shape = image.volume.voxels.shape[1:]
     legend = legend_of(**{name: each.value for name, each in STRUCTURES.items()}, ignore=_IGNORED_VALUE)
     frames = {frame: _paint(planes, shape, legend) for frame, planes in painted.items()}
-    return Labels(frames, legend, tuple(dict.fromkeys(notes)))
+    return Labels(frames, legend, tuple(dict.fromkeys(notes)), sparse=bool(lost))
+
+
+def _clash(region: Region, other: Region, lacks_a_frame: bool) -> UserError:
+    if not lacks_a_frame:
+        return UserError(
+            f"{region.file}: draws '{region.segment.name}' on the same slice and frame as {other.file}, "
+            "but differently. Keep one."
+        )
+    cause = "no image of the cine, as after an anonymiser" if region.stray else "no one frame of the cine"
+    return UserError(f"{region.file}: it and {other.file.name} name {cause}. {_GIVE_THE_FRAME}")
 
 
 def _moments(regions: list[Region]) -> list[tuple[Region, Moment]]:
@@ -136,13 +167,14 @@ def _frames(regions: list[Region]) -> list[int | None]:
     for region in regions:
         if not (region.stray or region.frames or len(in_file[region.file]) == 1):
             raise UserError(
-                f"{region.file}: does not say on which frame '{region.segment.name}' is drawn. Give this "
-                "file a row of its own in cases.csv, with its phase and frame."
+                f"{region.file}: does not say on which frame '{region.segment.name}' is drawn. "
+                f"{_GIVE_THE_FRAME}"
             )
         if region.stray:
             raise UserError(
                 f"{region.file}: '{region.segment.name}' is drawn on an image that is not in the cine, such "
-                "as a slice that was taken again. Export the images that were contoured, and no others."
+                "as a take that was not exported. Export the images that were contoured or, if an anonymiser "
+                "changed their UIDs, give this file its 'frame' in a row of cases.csv."
             )
     return [
         next(iter(in_file[region.file])) if frame is None else frame

@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
+from fedlv.data.archives import is_archive
 from fedlv.data.config import SiteConfig
 from fedlv.data.folder import VolumeIndex, find_path, walk_files
+from fedlv.data.images.notes import listed
 from fedlv.data.layouts.acdc import list_acdc
 from fedlv.data.layouts.cases import list_cases
-from fedlv.data.layouts.listing import Listing
+from fedlv.data.layouts.listing import HOW_TO_LABEL, Listing
 from fedlv.data.layouts.mnms import list_mnms, list_mnms2
 from fedlv.data.layouts.nnunet import list_nnunet
 from fedlv.data.layouts.patients import list_patients
@@ -30,12 +32,25 @@ def _list_by_layout(root: Path, config: SiteConfig) -> Listing:
     paths = list(walk_files(root))
     files = VolumeIndex(paths)
     if description := find_path(root, "dataset.json"):
-        return list_nnunet(description, files, config)
-    for layout in (list_acdc, list_mnms, list_mnms2, list_patients):
+        return _naming_archives(list_nnunet(description, files, config), paths)
+    for layout in (list_acdc, list_mnms, list_mnms2):
         if listing := layout(root, paths, files, config):
-            return listing
+            return _naming_archives(listing, paths)
+    if listing := list_patients(root, config):
+        return listing
+    archives = [path.name for path in paths if is_archive(path.name)]
     raise UserError(
         f"{root}: no known layout. Expected a subfolder for each patient with the DICOM export and its "
         "contours, cases.csv, dataset.json (nnU-Net), folders with Info.cfg (ACDC), *_sa.nii.gz files with "
         "their CSV (M&Ms) or *_SA_ED.nii.gz files (M&Ms-2)."
+        + (f" Unpack {listed(archives)}." if archives else "")
+        + f" {HOW_TO_LABEL}"
     )
+
+
+def _naming_archives(listing: Listing, paths: list[Path]) -> Listing:
+    if archives := [path for path in paths if is_archive(path.name)]:
+        listing.notes.append(
+            f"Archives are not read in this layout. Unpack any that holds scans: {listed(archives)}."
+        )
+    return listing

@@ -33,7 +33,7 @@ def list_mnms(root: Path, paths: list[Path], files: VolumeIndex, config: SiteCon
             if config.centre is not None and whole_number(row["centre"], f"{place}: Centre") != config.centre:
                 continue
             if re.fullmatch("unlabell?ed", cine.parent.parent.name, re.IGNORECASE):
-                listing.unlabelled += 1
+                listing.unlabelled.append(subject)
                 continue
             label = files.find(cine.parent, f"{subject}_sa_gt")
             for phase in ("ED", "ES"):

@@ -1,22 +1,99 @@
-"""A PACS export as it comes: a subfolder for each patient, with the DICOM images and their contours."""
+"""A PACS export as it comes: a subfolder or zip for each patient, with DICOM images and their contours."""
 
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
+from fedlv.data.archives import archive_problem, is_archive
 from fedlv.data.config import SiteConfig
-from fedlv.data.folder import VolumeIndex
-from fedlv.data.images.dicom_files import is_dicom
+from fedlv.data.folder import is_clutter, volume_stem, walk_files
+from fedlv.data.identity import Identity, name_subjects
+from fedlv.data.images.dicom_files import read_opening
+from fedlv.data.images.dicom_tags import PATIENT, TAGS, Elements
+from fedlv.data.images.notes import listed
+from fedlv.data.labels.files import may_hold_labels
 from fedlv.data.labels.legend import legend_of, overridden
 from fedlv.data.layouts.listing import Listing
 from fedlv.data.scan import EVERY_PHASE, Scan
 
+_TAGS = [TAGS[keyword] for keyword in (*PATIENT, "StudyTime", "StudyInstanceUID", "SOPClassUID", "Modality")]
 
-def list_patients(root: Path, paths: list[Path], files: VolumeIndex, config: SiteConfig) -> Listing | None:
-    """A row for each subfolder, named after it, or None if no subfolder holds DICOM files."""
-    contents: dict[str, list[Path]] = {}
-    for path in paths:
-        if path.parent != root:
-            contents.setdefault(path.relative_to(root).parts[0], []).append(path)
-    if not any(path.is_file() and is_dicom(path) for held in contents.values() for path in held):
+
+def list_patients(root: Path, config: SiteConfig) -> Listing | None:
+    """A row for each study, named after its subfolder, or None if there are no MR images.
+
+    Studies whose headers say that they are one patient's are one subject.
+    """
+    paths = [path for path in walk_files(root, into_archives=True) if not is_clutter(path.name)]
+    listing = Listing("DICOM", overridden(legend_of(lv=1, myocardium=2), config.labels))
+    held = _by_subfolder(root, paths)
+    if not (any(map(_identity, held.values())) or _identity(path for path in paths if path.parent == root)):
         return None
-    scans = [Scan(name, EVERY_PHASE, root / name, root / name) for name in contents]
-    return Listing("DICOM", overridden(legend_of(lv=1, myocardium=2), config.labels), scans)
+    for path in (path for path in paths if path.parent == root and is_archive(path.name)):
+        listing.problems.append(f"{path}: {archive_problem(path)}")
+    if _identity(path for path in paths if path.parent == root):
+        listing.notes.append(
+            f"{root}: the images that lie in no subfolder are left out. Give each patient one."
+        )
+    folders, identities = {}, {}
+    for folder, files in (study for each in held.items() for study in _studies(*each)):
+        name = folder.relative_to(root).as_posix()
+        name = (
+            name[: -len(".zip")] if is_archive(name) and not (root / name[: -len(".zip")]).exists() else name
+        )
+        if may_hold_labels(sorted(files, key=lambda path: len(path.parts))):
+            folders[name], identities[name] = folder, replace(_identity(files) or Identity(), images=name)
+        else:
+            listing.unlabelled.append(name)
+    for name, (subject, visit) in name_subjects(identities).items():
+        earlier = (name, EVERY_PHASE) if subject != name else None
+        listing.scans.append(
+            Scan(subject, EVERY_PHASE, folders[name], folders[name], stored_as=earlier, visit=visit)
+        )
+    if several := sorted({scan.subject for scan in listing.scans if scan.visit}):
+        listing.notes.append(
+            f"By their headers, these subjects have several studies each: {listed(several)}."
+        )
+    return listing
+
+
+def _by_subfolder(folder: Path, files: Iterable[Path]) -> dict[Path, list[Path]]:
+    held, depth = defaultdict(list), len(folder.parts)
+    for path in files:
+        if len(path.parts) > depth + 1:
+            held[path.parts[depth]].append(path)
+    return {folder / name: inside for name, inside in sorted(held.items())}
+
+
+def _studies(folder: Path, files: list[Path]) -> list[tuple[Path, list[Path]]]:
+    """The folder, or its subfolders if those are different studies, each with its contours or with none."""
+    held = _by_subfolder(folder, files)
+    if len(held) == 1 and len(inner := _studies(*next(iter(held.items())))) > 1:
+        studies = inner
+    else:
+        said = {subfolder: _identity(inside) for subfolder, inside in held.items()}
+        studies = [(subfolder, held[subfolder]) for subfolder, each in said.items() if each]
+        # One study's series can have UIDs of their own, but then they have no contours of their own.
+        is_dated = len({replace(each, study_uid="", time="") for each in said.values() if each}) == len(
+            studies
+        )
+        is_distinct = len(set(filter(None, said.values()))) == len(studies)
+        if len(studies) < 2 or not (
+            is_dated or (is_distinct and all(may_hold_labels(each) for _, each in studies))
+        ):
+            return [(folder, files)]
+    within = {path for _, inside in studies for path in inside}
+    return [(folder, files)] if may_hold_labels(path for path in files if path not in within) else studies
+
+
+def _identity(files: Iterable[Path]) -> Identity | None:
+    """That of the first MR image, if there is one."""
+    with warnings.catch_warnings(action="ignore"):  # anonymisers leave many invalid values
+        for path in (path for path in files if not volume_stem(path)):
+            with suppress(Exception):  # the reader names a damaged file
+                if header := read_opening(path, _TAGS):
+                    return Identity.of(Elements(header, (), {}).text)
+    return None

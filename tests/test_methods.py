@@ -191,8 +191,7 @@ def test_each_job_runs_from_end_to_end(job, small_federation, tmp_path):
     assert ("weights" in sent) == (job != "alone")
     model = Model.load(tmp_path / "sites/site-1/model")
     assert bool(model.description.preprocessing.amplitude) == (job == "harmofl")
-    if job != "harmofl":
-        check_every_statement(results, trained=10, tested=2)
+    check_every_statement(results, trained=10, tested=2)
     untrained = get_weights(Trainer(method.settings, torch.device("cpu")).network)
     assert not any(np.array_equal(model.weights[name], untrained[name]) for name in untrained)
 

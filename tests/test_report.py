@@ -55,15 +55,25 @@ def test_a_sites_first_format_scores_report_and_a_name_like_html_stays_text(demo
     assert page.count("<img") == 3
 
 
-def test_a_site_with_no_test_subjects_spoils_no_report(small_federation, tmp_path, capsys):
+def test_a_site_with_no_test_subjects_and_its_own_papillary_convention_is_reported(
+    small_federation, tmp_path, capsys
+):
     sites = shutil.copytree(small_federation, tmp_path / "sites")
     table = sites / "site-1/cases.csv"
     table.write_text(table.read_text().replace(",test", ",validation"))
+    with (sites / "site-1/site.yaml").open("a") as config:
+        config.write("papillary_muscles: Myocardium\n")
     show_scores(run_study(sites, tmp_path / "run", **BRIEF))
     assert re.search("site-1 +no test subjects", capsys.readouterr().out)
     study, untested, tested = (page.read_text() for page in write_reports(tmp_path / "run"))
     assert "There was no test subject at site-1" in study
     assert ("no test subjects" in untested, "no test subjects" in tested) == (True, False)
+    assert "In the labels of site-1, papillary muscles count as myocardium" in study
+    assert ("muscles count as myocardium" in untested, "muscles count as myocardium" in tested) == (
+        True,
+        False,
+    )
+    assert load_json(tmp_path / "run/global/model.json")["provenance"]["papillary_muscles"] == "mixed"
 
 
 def test_a_folder_with_no_results_gets_a_message(tmp_path):

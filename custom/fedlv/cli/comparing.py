@@ -9,7 +9,7 @@ from fedlv.comparison.tables import write_tables
 from fedlv.errors import UserError
 from fedlv.files import claim_folder, exclusive
 from fedlv.launch.simulation import data_folders, open_federation
-from fedlv.papillary import convention_in, papillary_note_for_sites
+from fedlv.papillary import papillary_note_for_sites
 from fedlv.report.wording import PHANTOM_NOTE
 from fedlv.settings import parse_assignments
 
@@ -29,9 +29,7 @@ def compare_methods(
     ours = next((run for run in runs if run.method == OURS), None)
     notes = [note_on_ours(base, ours.settings)] if ours else []
     notes.append(
-        papillary_note_for_sites(
-            {name: convention_in(site.config.model_dump()) for name, site in sites.items()}
-        )
+        papillary_note_for_sites({name: site.config.papillary_muscles for name, site in sites.items()})
     )
     with exclusive(out):
         scores = run_methods(sites, runs, out, live_progress)

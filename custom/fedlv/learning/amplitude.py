@@ -10,11 +10,6 @@ import numpy as np
 from scipy import fft, ndimage
 
 
-def amplitude_of(levels: np.ndarray) -> np.ndarray:
-    """The Fourier amplitude (..., n, n // 2 + 1) of square uint8 images, per pixel and in [0, 1]."""
-    return np.abs(fft.rfft2(levels / 255, norm="forward"))
-
-
 def mean_amplitude(histogram: Sequence[float]) -> list[list[float]]:
     """The amplitude at frequency zero of the crops behind a histogram, so no site need send it.
 

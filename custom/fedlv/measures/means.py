@@ -40,9 +40,6 @@ class DiceByStructure(RootModel[dict[StructureName, MeanDice]]):
         return fmean(known) if known else None
 
 
-DiceScores = DiceByStructure
-
-
 def guarded_mean(values: Iterable[tuple[str, float | None]], min_subjects: int) -> float | None:
     """The mean of (subject, value) pairs, withheld if fewer than `min_subjects` have a value."""
     known = [(subject, value) for subject, value in values if value is not None]

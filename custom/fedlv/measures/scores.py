@@ -18,7 +18,6 @@ from fedlv.measures.means import (
 from fedlv.measures.model_means import MeanError, ModelMeans, StructureMeans
 from fedlv.measures.scan_scores import Case, ScanScore, learnt_structures
 
-ModelScores = ModelMeans
 Values = Mapping[Case, float | None]  # None is a miss
 
 

@@ -61,8 +61,9 @@ class Mean:
     @property
     def difference(self) -> Estimate | None:
         """From the global model, paired."""
-        paired = self.minus_global
-        return paired and mean_interval(paired.mean, paired.sd, paired.subjects, (-math.inf, math.inf))
+        if not (paired := self.minus_global):
+            return None
+        return mean_interval(paired.mean, paired.sd, paired.subjects, (-math.inf, math.inf))
 
 
 def means_of(scores: ModelMeans) -> dict[str, Mean]:

@@ -8,7 +8,6 @@ PHANTOM_NOTE = "These are synthetic phantoms. Their scores say nothing about acc
 RESEARCH_NOTE = (
     "For research use only. This is not a medical device, and no clinical decision may rest on it."
 )
-PAPILLARY_NOTE = "Papillary muscles count as cavity, and not towards the mass."
 FLOOR_NOTE = (
     "A site's privacy floor is the fewest subjects that it lets a figure rest on: by default 3 for a mean, "
     "and two more for a standard deviation or a bias."

@@ -107,7 +107,7 @@ def test_a_right_ventricle_contoured_on_its_own_frame_is_read_there():
     assert own.lv_dice == 0.8
 
 
-def paired(gains, missed=()):
+def paired(gains, missed=(), also=()):
     shared = [
         each
         for at in range(len(gains))
@@ -116,7 +116,7 @@ def paired(gains, missed=()):
     own = [
         each for at, gain in enumerate(gains) for each in beat(str(at), dice=0.8 + gain / 100, edv=100 + gain)
     ]
-    return summarise_models(shared + own, 3)["personalized"]
+    return summarise_models([*shared, *own, *also], 3)["personalized"]
 
 
 def test_the_models_difference_is_paired_and_its_sd_is_rounded_up():
@@ -134,6 +134,8 @@ def test_the_models_difference_is_withheld_where_few_subjects_make_it():
     for sent in (paired([1, 2, 3, 4]), paired([0, 0, 0, 0, 0, 0, 7]), paired([0, 0, 1, 2, 3, 4])):
         assert (sent["lv"].dice_minus_global, sent.errors["edv"].minus_global) == (None, None)
     assert paired([1, 2, 3, 4, 5, 6], missed=[0])["lv"].dice_minus_global is None
+    missed_by_both = beat("x", model="global", edv=0, esv=0) + beat("x", edv=0, esv=0)
+    assert paired([1, 2, 3, 4, 5], also=missed_by_both)["lv"].dice_minus_global.subjects == 6
 
 
 def test_a_model_gains_nothing_by_missing_a_hard_case_and_the_case_stays_private():

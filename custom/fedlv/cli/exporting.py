@@ -92,7 +92,7 @@ def _metadata(model: Model) -> dict[str, Any]:
         "authors": "The study's sites",
         "copyright": "As the study's sites and the terms of their data decide",
         "monai_version": version("monai"),
-        "pytorch_version": version("torch"),
+        "pytorch_version": version("torch").partition("+")[0],  # a build's tag, such as +cpu, is not on PyPI
         "numpy_version": version("numpy"),
         "required_packages_version": {name: version(name) for name in _REQUIRED},
         "label_classes": ", ".join(f"{each.value} {each.title}" for each in model.structures),

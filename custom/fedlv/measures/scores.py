@@ -121,9 +121,11 @@ def _structure(
     subjects = by_subject(measured_by_all(overlaps(name, scores)))
     # A missed subject's Dice is known to be 0, so it hides no one in a spread.
     hidden = sum(map(any, subjects)) >= spread_floor(min_subjects)
-    # Beside a miss, the difference is the other model's Dice for that patient.
+    # Where only one model missed a scan, the difference is the other's Dice for that patient.
     shared = _global_among(compared)
-    paired = len(common) == len(own) or min_subjects == 1
+    paired = (
+        measured_by_all(own).keys() == measured_by_all(distances(name, shared)).keys() or min_subjects == 1
+    )
     gains = differences(overlaps(name, scores), overlaps(name, shared)) if paired else []
     return StructureMeans(
         **overlap.model_dump(),

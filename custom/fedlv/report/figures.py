@@ -27,7 +27,7 @@ CAPTIONS = {
     "line is the bias, and the dashed lines are the 95 % limits of agreement: the bias ± 1.96 standard "
     "deviations.",
     "histograms": "The mean grey-level histogram of the training crops, in 32 groups from black (0) to white "
-    "(1). A dashed line is the global histogram, the mean over the sites, which share only coarse summaries.",
+    "(1). A dashed line is the global histogram, the mean over the sites.",
     "learning-curves": "Each site's mean Dice on its validation subjects, in crops centred on the label, and "
     "its mean training loss, by round. Black is the mean over all validation scans.",
 }

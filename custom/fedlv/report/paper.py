@@ -151,7 +151,12 @@ def overall_tables(sheet: ScoreSheet) -> list[TextTable]:
 
 
 def paired_tables(sheet: ScoreSheet) -> list[TextTable]:
-    """The table of the personalised minus the global model's scores, if any site gave those."""
+    """The table of the personalised minus the global model's scores, unless there is no difference."""
+    means = means_of(sheet.total["personalized"])
+    if not any(
+        each.minus_global and (each.minus_global.mean or each.minus_global.sd) for each in means.values()
+    ):
+        return []
     rows = [
         [
             each.title,
@@ -159,13 +164,13 @@ def paired_tables(sheet: ScoreSheet) -> list[TextTable]:
             with_interval(each.difference, f"+.{each.digits + 1}f"),
             _lacking(sheet, "personalized", key, "minus_global") or "none",
         ]
-        for key, each in means_of(sheet.total["personalized"]).items()
+        for key, each in means.items()
         if each.minus_global
     ]
     columns = 4 if TOTAL in sheet.rows else 3
     header = ["", "Subjects", "Difference", _LEFT_OUT][:columns]
     title = f"Personalised minus {sheet.models.get('global')} model"
-    return [TextTable(title, _PAIRED_NOTE, header, [row[:columns] for row in rows])] if rows else []
+    return [TextTable(title, _PAIRED_NOTE, header, [row[:columns] for row in rows])]
 
 
 def _grouped(rows: list[list[str]]) -> list[list[str]]:
@@ -186,6 +191,7 @@ def cohort_table(results: Mapping[str, Any]) -> TextTable | None:
         [
             name,
             *map(str, (cohort["subjects"], cohort["scans"], site["training_subjects"])),
+            str(site["personalized"]["lv"].get("subjects", "-")),
             ", ".join(cohort["vendors"]) or "not stated",
             ", ".join(f"{each:g}" for each in cohort["tesla"]) or "not stated",
             size(cohort["pixel_mm"]),
@@ -199,6 +205,7 @@ def cohort_table(results: Mapping[str, Any]) -> TextTable | None:
         "Subjects",
         "Scans",
         "Training subjects",
+        "Test subjects",
         "Vendor",
         "Field, T",
         "Pixel, mm",

@@ -17,12 +17,14 @@ _DENIED_RIGHTS = (
 # NVFlare's scheduler gives a job up after ten tries, in 43 minutes. This tries every minute for three days.
 # Whole numbers, since it doubles the interval at each try, which would overflow a float.
 _SCHEDULING = {"min_schedule_interval": 2, "max_schedule_interval": 60, "max_schedule_count": 3 * 24 * 60}
+_REQUEST_SECONDS = 120  # before a request that a broken link swallowed is repeated; NVFlare waits 300
 _STOCK_STORAGE = "/tmp/nvflare/"  # where other deployments on the host would see the jobs
 
 
 def restrict_site(kit: Path, *, allow_code: bool) -> None:
     """Let a site run fedlv's executor alone. Its privacy.json is its own, and needs no allow-list."""
     resources = _local_settings(kit, "resources.json") | {"allow_log_streaming": False}
+    resources.setdefault("client", {}).setdefault("communication_timeout", _REQUEST_SECONDS)
     gate = {"id": "app_deployer", "path": "fedlv.launch.gates.SiteGate", "args": {"allow_code": allow_code}}
     _restrict(kit, resources, site_classes(), gate, allow_code)
 

@@ -24,6 +24,19 @@ def _repeatable(metavar: str, text: str) -> object:
 
 
 @app.command()
+def review(
+    out: Results,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="On 127.0.0.1. By default, any free one.")] = 0,
+    browser: Annotated[bool, typer.Option(help="Open the editor in a browser.")] = True,
+    reader: Reader = None,
+) -> None:
+    """Look at, correct and accept the masks in a browser. Every change is saved at once."""
+    from fedlv.review.serving import serve
+
+    serve(out, port=port, browser=browser, reader=reader, say=_say)
+
+
+@app.command()
 def accept(
     out: Results,
     names: Annotated[list[str], typer.Argument(metavar="NAME...", help="As in NAME_seg.nii.gz.")],

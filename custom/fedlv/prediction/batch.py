@@ -75,7 +75,7 @@ def _measure(
 ) -> Generator[tuple[Measurement, bool], None, None]:
     """Each study's measurement, in order, and whether it is new. Only unfinished ones go to the workers."""
     entries = store.entries()
-    withdraw_if_changed(store, entries, CorrectionFiles.find(store.folder, entries), on_note)
+    withdraw_if_changed(store, entries, CorrectionFiles.find(store), on_note)
     entries, model = store.entries(), short_checksum(predictor.checksum)
     own = (entry for entry in entries if entry.result.origin.model_checksum == model)
     drafter = Drafter(predictor, Recognizer(store.folder, own, predictor.method), scratch)

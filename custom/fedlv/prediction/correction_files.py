@@ -3,13 +3,13 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from fedlv.errors import UserError
 from fedlv.prediction.history import Entry
 from fedlv.prediction.result import IMAGE, MASK
+from fedlv.prediction.results_store import ResultsStore
 
 _ENDING = r"\.(nii(\.gz)?|(seg\.)?nrrd|mha|dcm)"
 _EDITED = re.compile(rf"(_(?P<when>ed|es|frame\d{{1,4}}))?(_series[\d-]+)?_edited{_ENDING}", re.IGNORECASE)
@@ -29,15 +29,17 @@ class CorrectionFiles:
     strays: list[str]
 
     @classmethod
-    def find(cls, folder: Path, entries: Sequence[Entry]) -> "CorrectionFiles":
-        """A name belongs to the longest stem that it begins with, in any letter case, before a word's end."""
+    def find(cls, store: ResultsStore, start: str = "") -> "CorrectionFiles":
+        """Those whose names `start` so. Each is of the longest stem that it begins with, in any case."""
+        # The files come first: a running `predict` stores a study before it writes that study's files.
+        names = sorted(os.listdir(store.folder))  # noqa: PTH208  (there may be 50,000)
+        studies, here = store.stems_and_inputs(), f"{store.folder.resolve()}/"
         known, found = (
-            {each.stem.casefold(): each.stem for each in entries},
-            cls(folder, defaultdict(list), []),
+            {stem.casefold(): stem for stem, _ in studies},
+            cls(store.folder, defaultdict(list), []),
         )
-        here = f"{folder.resolve()}/"
-        inputs = {each.result.origin.input_path.removeprefix(here) for each in entries}
-        for name in sorted(os.listdir(folder)):  # noqa: PTH208  (there may be 50,000)
+        inputs = {path.removeprefix(here) for _, path in studies}
+        for name in (each for each in names if each.casefold().startswith(start.casefold())):
             if _ANY_LABEL.search(name) and not name.startswith("._") and name not in inputs:
                 starts = [name[: end.start()].casefold() for end in re.finditer(r"[\W_]", name)][::-1]
                 owners = [known[start] for start in starts if start in known]

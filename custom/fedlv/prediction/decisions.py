@@ -53,7 +53,7 @@ def remeasure(out: str | Path, *, reader: str | None = None, on_progress: Say = 
     outcome, problems = Outcome(), {}
     with locked_store(Path(out), on_progress) as store:
         entries = store.entries()
-        files = CorrectionFiles.find(store.folder, entries)
+        files = CorrectionFiles.find(store)
         if files.strays:
             on_progress(f"Not read, as no study has such a name: {listed(files.strays)}")
         for before in entries:
@@ -88,7 +88,7 @@ def accept(
     with locked_store(Path(out), on_progress) as store:
         entries = store.entries()
         named = _named(entries, [names] if isinstance(names, str) else names)
-        files = CorrectionFiles.find(store.folder, entries)
+        files = CorrectionFiles.find(store)
         withdraw_if_changed(store, (each for each in entries if each.id not in named), files, on_progress)
         for before in named.values():
             try:

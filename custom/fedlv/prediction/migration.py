@@ -47,7 +47,7 @@ def migrate(folder: Path, on_note: Callable[[str], None]) -> None:
             for version in found.versions[1:]:
                 entry = store.add_version(entry, version)
         entries = store.entries()
-        files = CorrectionFiles.find(folder, entries)
+        files = CorrectionFiles.find(store)
         rows = rows_of(table, [entry.row() for entry in entries])
         for old, entry, own in zip(measured, entries, rows, strict=True):
             typed = [table.cell(own[0], column) for column in DECISIONS] if own else ["", ""]

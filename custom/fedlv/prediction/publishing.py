@@ -11,7 +11,6 @@ from fedlv.prediction.accepted import write_site
 from fedlv.prediction.copies import Copy, earlier_folder
 from fedlv.prediction.history import Entry
 from fedlv.prediction.originals import original_image
-from fedlv.prediction.outputs import Outputs
 from fedlv.prediction.page import write_review
 from fedlv.prediction.result import BEAT, IMAGE, MASK
 from fedlv.prediction.results_store import ResultsStore
@@ -69,6 +68,8 @@ def outdated(store: ResultsStore, entries: Sequence[Entry]) -> list[Entry]:
 
 def renew_files(store: ResultsStore, entry: Entry) -> None:
     """Write the study's files from its present version. A correction that is not taken in is left alone."""
+    from fedlv.prediction.outputs import Outputs  # its libraries take a second, which most commands spare
+
     folder, version, copies = store.folder, entry.present, entry.copies
     image = original_image(store, entry, with_sources=True)
     has_seg = bool(version.measurement.series and version.measurement.phases)

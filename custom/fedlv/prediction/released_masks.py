@@ -116,11 +116,12 @@ def _result(folder: Path, old: ReleasedResult) -> Result:
             ):
                 image = replace(found, affine=affine) if old.shape else found
                 break
+    refusal = [["not_a_cine", "its brightness changes"]] * ("not_a_cine" in old.measurement.flags)
     patient, date = old.measurement.patient_id, old.measurement.study_date
     return Result(
         old.stem,
         old.origin,
-        replace(Geometry.of(image), notes=old.notes),
+        replace(Geometry.of(image), notes=[*old.notes, *refusal]),
         old.base_first,
         old.structures or ["lv", "myocardium"],
         old.acquisition,

@@ -94,6 +94,10 @@ class ResultsStore:
             raise UserError(f"{self.folder} has no study number {key}. Load the list again.")
         return _entry(*row)
 
+    def stems_and_inputs(self) -> list[list[str]]:
+        """Each study's stem and its input's path, in a fraction of the time that `entries` takes."""
+        return self._records("SELECT json_extract(result, '$.stem', '$.origin.input_path') FROM results")
+
     def study(self, entry: Entry) -> Study:
         """Its input, which may list hundreds of files."""
         return Study(**self._records("SELECT study FROM inputs WHERE id = ?", entry.id)[0])

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fedlv.anatomy import BACKGROUND, CAVITY, STRUCTURES, structures_named
+from fedlv.data.images.notes import Concern
 from fedlv.errors import UserError
 from fedlv.measures.quality import Flag
 from fedlv.measures.volumes import Cycle
@@ -14,7 +15,7 @@ from fedlv.prediction.measurement import EDITED, Measurement, measure_mask
 from fedlv.prediction.result import MASK
 from fedlv.prediction.results_store import ResultsStore, pack
 
-_NOT_FROM_THE_MASK = (Flag.UNCERTAIN, Flag.AT_CROP_EDGE, Flag.SAVED_AS)
+_NOT_FROM_THE_MASK = (Flag.UNCERTAIN, Flag.AT_CROP_EDGE, Flag.SAVED_AS, Concern.NOT_A_CINE)
 
 
 def values_of(ventricle: str) -> list[int]:
@@ -73,12 +74,17 @@ class Revision:
         planes = (self.plane(frame, index) for index in range(self.drawn.shape[1]))
         if not any(STRUCTURES[ventricle].value in plane for plane in planes):
             raise UserError(f"frame {frame} has no {STRUCTURES[ventricle].title}. Draw it first.")
-        was = self.cycles.get(ventricle, Cycle(frame, frame))
+        was = self.cycles.get(ventricle) or self._extremes(ventricle)
         own, other = (was.ed_frame, was.es_frame)[:: 1 if phase == "ED" else -1]
         self.cycles[ventricle] = Cycle(
             *(frame, own if other == frame else other)[:: 1 if phase == "ED" else -1]
         )
         self.chosen.add(ventricle)
+
+    def _extremes(self, ventricle: str) -> Cycle:
+        """Its fullest and emptiest frames, of those that have it."""
+        counts = np.array([np.count_nonzero(frame == STRUCTURES[ventricle].value) for frame in self.drawn])
+        return Cycle(int(counts.argmax()), int(np.where(counts, counts, counts.max() + 1).argmin()))
 
     def find_cycle(self, ventricle: str) -> None:
         """Let the ventricle's ED and ES be its fullest and emptiest frames again."""
@@ -124,24 +130,25 @@ class Revision:
         result, model = self.entry.result, self.entry.model.measurement
         others = [name for name, each in STRUCTURES.items() if name not in result.structures]
         drawn = [name for name in others if (mask == STRUCTURES[name].value).any()]
-        blank, steady = result.geometry.blank(), np.broadcast_to(mask.max(axis=0), mask.shape)
+        image, overruled = result.geometry.blank(), []
+        if CAVITY.name in self.chosen:  # a reader who chooses ED and ES vouches that these are a heartbeat
+            overruled = [str(note) for note in image.notes if note.spoils_the_beat]
+            image = replace(image, notes=tuple(note for note in image.notes if not note.spoils_the_beat))
         found, _ = measure_mask(
             model.scan,
             mask,
-            replace(blank, volume=replace(blank.volume, voxels=steady)),
+            image,
             structures_named({CAVITY.name, *result.structures, *drawn}),
             result.acquisition,
             cycles=self.cycles,
-            doubts=[doubt for doubt in model.doubts if doubt.flag in _NOT_FROM_THE_MASK],
+            doubts=model.doubts,
         )
-        if any(flag.startswith(Flag.NOT_A_CINE) for flag in model.flags):  # no contour makes it one
-            found = model
         is_the_models = frames == self.entry.model.frames and found.cycles == model.cycles
         if is_the_models and found.others.get("bsa_m2") == model.others.get("bsa_m2"):
             return model
         kept = [flag for flag in model.flags if flag.startswith(_NOT_FROM_THE_MASK)]
         confidence = {name: value for name, value in model.others.items() if name.endswith("confidence")}
-        flags = dict.fromkeys([*found.flags, *kept, *[EDITED] * (not is_the_models)])
+        flags = dict.fromkeys([*overruled, *found.flags, *kept, *[EDITED] * (not is_the_models)])
         return replace(found, flags=tuple(flags), others={**found.others, **confidence}, series=model.series)
 
 

@@ -1,5 +1,6 @@
 """Labels that began as a model's masks, as in accepted/. Only what a reader changed can judge a model."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from fedlv.anatomy import STRUCTURES
 from fedlv.data.folder import volume_stem
-from fedlv.data.scan import LabelledScan
+from fedlv.data.scan import LabelledScan, Scan
 from fedlv.files import read_json, write_json
 
 
@@ -30,6 +31,19 @@ def read_corrections(label: Path) -> dict[str, list[int]] | None:
     """The slices that a reader changed, by structure. None for a label that is not known to be a model's."""
     path = corrections_file(label)
     return read_json(path)["corrected_slices"] if volume_stem(label) and path.is_file() else None
+
+
+def reference_note(scans: Sequence[Scan]) -> str:
+    """What scores on these scans leave out. Empty if no label is known to have begun as a model's mask."""
+    began = [each for scan in scans if (each := read_corrections(scan.label)) is not None]
+    if not began:
+        return ""
+    unchanged = sum(not any(each.values()) for each in began)
+    return (
+        f"{len(began)} of the {len(scans)} labels began as a model's own masks, and the reader left "
+        f"{unchanged} of those unchanged. Only slices that the reader corrected are scored, so Dice shows "
+        "the model at its worst, and they give no reference for volumes or EF."
+    )
 
 
 def as_reference(scan: LabelledScan) -> LabelledScan:

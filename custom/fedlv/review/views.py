@@ -1,0 +1,124 @@
+"""A results folder's studies, as the editor's page is given them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from fedlv.anatomy import CAVITY, STRUCTURES, Structure, structures_named
+from fedlv.data.images.volume import TOWARDS_APEX
+from fedlv.prediction.history import Entry, ventricles
+from fedlv.prediction.results_store import ResultsStore
+from fedlv.prediction.rows import failures
+from fedlv.report.bullseye import bullseye
+from fedlv.review.concerns import concerns, titles
+from fedlv.review.contours import region_of, smooth_rings
+
+_MAX_COUNTED_FRAMES = 10_000
+
+
+def listing(store: ResultsStore) -> dict[str, Any]:
+    """Every study, the most doubtful first, and the inputs that could not be read."""
+    return {
+        "folder": store.folder.resolve().name,
+        "studies": [_listed(entry) for entry in sorted(store.entries(), key=Entry.trust)],
+        "failures": [{"name": row["scan"], "cause": row["flags"]} for row in failures(store).values()],
+    }
+
+
+def history(store: ResultsStore, entry: Entry) -> list[dict[str, Any]]:
+    """Its versions, the latest first, each with the decisions on it."""
+    decisions = store.decisions(entry)
+    return [
+        {
+            **{name: getattr(version, name) for name in ("number", "change", "reader", "time")},
+            "whole": version.is_whole,
+            "cells": version.measurement.row(),
+            "decisions": [asdict(each) for each in decisions if each.version == version.number],
+        }
+        for version in store.versions(entry)[::-1]
+    ]
+
+
+class Views:
+    """Remembers each frame's voxel counts, so that an edit counts only the frame that it changed."""
+
+    def __init__(self) -> None:
+        self._counts: dict[str, dict[str, int]] = {}
+
+    def study(self, store: ResultsStore, entry: Entry, frame: int | None = None) -> dict[str, Any]:
+        """All but its pixels, with the outlines of one `frame`, by default ED."""
+        result, present, geometry = entry.result, entry.present, entry.result.geometry
+        measurement, affine = present.measurement, np.array(geometry.affine)[:3]
+        counts = [self._counted(store, entry, digest) for digest in present.frames]
+        ml, frame = (
+            math.prod(geometry.spacing) / 1000,
+            (measurement.ed_frame or 0) if frame is None else frame,
+        )
+        return _listed(entry) | {
+            "version": present.number,
+            "canUndo": present.undo is not None,
+            "canRedo": present.redo is not None,
+            "shape": geometry.shape,
+            "spacing": geometry.spacing,
+            "baseFirst": result.base_first,
+            "mirrored": bool(np.cross(affine[:, 1], affine[:, 2]) @ TOWARDS_APEX > 0),
+            "interpolated": geometry.interpolated,
+            "times": result.acquisition.times_ms,
+            "structures": [_structure(each) for each in structures_named(STRUCTURES)],
+            "drawn": present.drawn,
+            "modelDrawn": entry.model.drawn,
+            "outlines": self.outlines(store, entry, [present.drawn[frame]]),
+            "drops": present.drops,
+            "cycles": {name: {"ED": c.ed_frame, "ES": c.es_frame} for name, c in measurement.cycles.items()},
+            "curves": {name: [round(each[name] * ml, 2) for each in counts] for name in ventricles()},
+            "cells": entry.row(),
+            "modelCells": entry.model.measurement.row(),
+            "concerns": concerns(entry),
+            "unread": entry.unread,
+            "bullseye": bullseye(measurement.wall_mm) if any(measurement.wall_mm) else "",
+        }
+
+    def outlines(self, store: ResultsStore, entry: Entry, digests: Sequence[str]) -> dict[str, Any]:
+        """For each of these frames, and each of its slices, every structure's rings."""
+        return {
+            digest: [
+                {name: smooth_rings(region_of(plane, each)) for name, each in STRUCTURES.items()}
+                for plane in frame
+            ]
+            for digest, frame in zip(digests, store.mask(entry, digests), strict=True)
+        }
+
+    def _counted(self, store: ResultsStore, entry: Entry, digest: str) -> dict[str, int]:
+        if not (counts := self._counts.get(digest)):
+            frame = store.mask(entry, [digest])
+            counts = {name: int(np.count_nonzero(frame == STRUCTURES[name].value)) for name in ventricles()}
+            if len(self._counts) > _MAX_COUNTED_FRAMES:
+                self._counts.clear()
+            self._counts[digest] = counts
+        return counts
+
+
+def _listed(entry: Entry) -> dict[str, Any]:
+    measurement = entry.present.measurement
+    return {
+        "id": entry.id,
+        "name": entry.stem,
+        "patient": measurement.patient_id,
+        "ef": measurement.ef_percent,
+        "accepted": entry.accepted,
+        "edited": measurement.edited,
+        "doubts": ["unread correction"] * bool(entry.unread) + titles(entry),
+    }
+
+
+def _structure(structure: Structure) -> dict[str, Any]:
+    is_wall = structure.clean_up == "wall"
+    label = "Endo" if structure is CAVITY else "Epi" if is_wall else structure.name.upper()
+    ventricle = CAVITY.name if is_wall else structure.name if structure.name in ventricles() else None
+    return {name: getattr(structure, name) for name in ("name", "title", "colour")} | {
+        "label": label,
+        "ventricle": ventricle,
+    }

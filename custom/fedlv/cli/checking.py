@@ -12,6 +12,7 @@ from fedlv.data.site import open_site
 from fedlv.errors import UserError
 from fedlv.files import claim_folder, write_bytes
 from fedlv.hospital.enrolment import require_enough_subjects
+from fedlv.papillary import papillary_note
 
 
 def check_folder(folder: Path, out: Path | None) -> None:
@@ -31,7 +32,8 @@ def check_folder(folder: Path, out: Path | None) -> None:
     skipped = f" {site.unlabelled} with no label are skipped." if site.unlabelled else ""
     print(f"{site.layout} layout: {len(site.subjects)} subjects, {len(site.scans)} scans.{labels}{skipped}")
     counts = ", ".join(f"{each.title} {found.labelled[name]}" for name, each in STRUCTURES.items())
-    print(f"Scans that label each structure: {counts}. Papillary muscles count as cavity.")
+    papillary = papillary_note(site.config.papillary_muscles)
+    print(f"Scans that label each structure: {counts}. {papillary}")
     for note in found.notes:
         print(f"Note: {note}")
     for problem in found.problems:

@@ -3,7 +3,7 @@
 import logging
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,7 +13,7 @@ from pydicom.dataelem import RawDataElement
 from pydicom.encaps import generate_frames
 from pydicom.filereader import read_dataset, read_partial
 from pydicom.pixels import pixel_array
-from pydicom.tag import BaseTag, Tag
+from pydicom.tag import BaseTag
 
 from fedlv.data.archives import is_file, open_file, size_of
 from fedlv.data.images.volume import check_size
@@ -24,8 +24,8 @@ MAX_SIDE = 2048  # pixels
 _PIXEL_GROUP = 0x7FE0
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _PIXEL_TAGS = [
-    *(Tag(0x0028, element) for element in (0x2, 0x4, 0x6, 0x8, 0x10, 0x11, 0x100, 0x101, 0x102, 0x103)),
-    *(Tag(_PIXEL_GROUP, element) for element in (0x1, 0x2, 0x8, 0x9, 0x10)),
+    *(0x0028 << 16 | element for element in (0x2, 0x4, 0x6, 0x8, 0x10, 0x11, 0x100, 0x101, 0x102, 0x103)),
+    *(_PIXEL_GROUP << 16 | element for element in (0x1, 0x2, 0x8, 0x9, 0x10)),
 ]
 _SYNTAX_OF_ENCODING = {  # by (implicit VR, little endian)
     (True, True): uid.ImplicitVRLittleEndian,
@@ -52,7 +52,7 @@ def check_inflated_size(path: Path) -> None:
         _check_if_deflated(file, _read_meta(file))
 
 
-def read_header(path: Path, tags: list[BaseTag]) -> Dataset | None:
+def read_header(path: Path, tags: Sequence[int]) -> Dataset | None:
     """These elements of an MR image, or None for another kind of object. Raises if the file is damaged."""
     pixel_bytes: list[int] = []
 
@@ -75,11 +75,11 @@ def read_header(path: Path, tags: list[BaseTag]) -> Dataset | None:
     return Dataset(header)  # without the inflated copy that pydicom keeps of a deflated file
 
 
-def read_opening(path: Path, tags: list[BaseTag]) -> Dataset | None:
+def read_opening(path: Path, tags: Sequence[int]) -> Dataset | None:
     """Likewise, but sooner: nothing is read past the last of these elements, and any file may be given."""
     if not (is_file(path) and is_dicom(path)):
         return None
-    last = int(max(tags))
+    last = max(tags)
     with open_file(path) as file:
         _check_if_deflated(file, _read_meta(file))
         header = read_partial(file, lambda tag, *_: int(tag) > last, force=True, specific_tags=[*tags])

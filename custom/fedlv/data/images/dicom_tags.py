@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from pydicom import Dataset
-from pydicom.dataelem import RawDataElement
+from pydicom.dataelem import DataElement, RawDataElement
 from pydicom.multival import MultiValue
 from pydicom.tag import Tag
 
@@ -29,9 +29,9 @@ _GROUP_KEYWORDS = """
     MRImagingModifierSequence MRTimingAndRelatedParametersSequence MREchoSequence
     UnassignedSharedConvertedAttributesSequence UnassignedPerFrameConvertedAttributesSequence
 """
-TAGS = {keyword: Tag(keyword) for keyword in _KEYWORDS.split()} | {
-    "GECreator": Tag(0x0043, 0x0010),
-    "GEImageType": Tag(0x0043, 0x102F),
+TAGS = {keyword: int(Tag(keyword)) for keyword in _KEYWORDS.split()} | {
+    "GECreator": 0x0043_0010,
+    "GEImageType": 0x0043_102F,
 }
 # Images that differ in any of these are never one study's; in the rest they may, through an anonymiser.
 PATIENT = ("PatientID", "PatientName", "StudyDate", "PatientBirthDate", "PatientSex")
@@ -50,14 +50,15 @@ class Elements:
 
     def __init__(self, header: Dataset, groups: Iterable[Dataset], parsed: dict[Any, Any]) -> None:
         items = [item for group in groups for tag in _GROUPS if tag in group for item in group[tag].value[:1]]
-        self._holders = {int(tag): each for each in (header, *items[::-1]) for tag in each.keys()}  # noqa: SIM118
+        # Plain numbers, because pydicom's tags are slow to compare.
+        self._found = {int(tag): (each, raw) for each in (header, *items[::-1]) for tag, raw in each.items()}
         self._parsed = parsed
 
     def get(self, *keywords: str) -> Any:
         """The value of the first of these that is there and not empty, or None."""
         for tag in (TAGS[keyword] for keyword in keywords):
-            if (holder := self._holders.get(int(tag))) is not None:
-                value = self._value(holder, tag)
+            if tag in self._found:
+                value = self._value(tag, *self._found[tag])
                 if value is not None and value != "":
                     return value
         return None
@@ -75,11 +76,10 @@ class Elements:
             return None
         return number if abs(number) < float("inf") else None
 
-    def _value(self, holder: Dataset, tag: Any) -> Any:
-        raw = holder.get_item(tag)
+    def _value(self, tag: int, holder: Dataset, raw: DataElement | RawDataElement) -> Any:
         if not isinstance(raw, RawDataElement):
             return raw.value
-        key = (int(tag), raw.VR, raw.value, raw.is_little_endian)
+        key = (tag, raw.VR, raw.value, raw.is_little_endian)
         if key not in self._parsed:
             self._parsed[key] = holder[tag].value
         return self._parsed[key]

@@ -18,7 +18,7 @@ from fedlv.data.checks import check_site
 from fedlv.data.images import read_image
 from fedlv.data.images.volume import volume_ml
 from fedlv.data.labels.reading import read_pair
-from fedlv.data.phantoms import Scanner, beating_heart
+from fedlv.data.phantoms import Scanner, beating_heart, save_nifti
 from fedlv.data.site import open_site
 from fedlv.prediction.dicom_seg import seg_series, write_seg
 from test_dicom_cohort import zipped
@@ -230,6 +230,25 @@ def test_scans_with_no_label_are_counted_and_a_site_with_none_is_told_the_way(pa
     assert "having no label: p1." in read(patient)[1] and open_site(patient.parent).unlabelled == 1
     table(patient, "p1,p1", "p2,p2", header="subject,image")
     assert "for any of its 2 scans" in problem(patient)
+
+
+def test_a_site_of_image_files_with_no_labels_has_one_problem(tmp_path):
+    for name in ("a", "b"):
+        save_nifti(VOLUME.voxels[0], VOLUME.spacing, tmp_path / f"{name}/{name}_frame01.nii.gz")
+        (tmp_path / name / "Info.cfg").write_text("ED: 1\nES: 2")
+    (found,) = check_site(open_site(tmp_path))
+    assert "for any of its 2 scans" in found and "fedlv predict" in found
+
+
+@pytest.mark.parametrize(
+    ("count", "sizes"), [(6, [3, 1, 2]), (7, [5, 1, 1]), (8, [5, 1, 2]), (12, [6, 3, 3])]
+)
+def test_a_small_site_trains_on_enough_subjects_if_it_can(tmp_path, count, sizes):
+    (tmp_path / "x.nii").touch()
+    (tmp_path / "cases.csv").write_text(
+        "subject,image,label\n" + "".join(f"{n},x.nii,x.nii\n" for n in range(count))
+    )
+    assert list(map(len, open_site(tmp_path).split(0).values())) == sizes
 
 
 @pytest.mark.parametrize("layout", [classic, series_for_each_slice, enhanced])

@@ -162,7 +162,8 @@ def _opened(path: str, size: int, version: object) -> Archive:
             f"a zip archive past the limit of {MAX_MEMBERS:,} files, {MAX_MEMBER_BYTES:,} bytes a file, or "
             f"{MAX_RATIO} times its own size when unpacked. Unpack it."
         )
-    members, folders = {}, defaultdict(list, {"": []})
+    members: dict[str, zipfile.ZipInfo] = {}
+    folders: dict[str, list[str]] = defaultdict(list, {"": []})
     for entry in entries:
         parts = [part for part in re.split(r"[/\\]", entry.filename) if part not in ("", ".", "..")] or ["_"]
         while "/".join(parts) in members:  # an export can give the files of several series one name

@@ -14,6 +14,7 @@ from fedlv.data.images.volume import volume_ml
 from fedlv.data.label_checks import FIX_LABELS, label_problem
 from fedlv.data.labels.files import FORMATS
 from fedlv.data.labels.legend import IGNORE, describe
+from fedlv.data.labels.phases import phase_and_visit
 from fedlv.data.layouts.listing import HOW_TO_LABEL
 from fedlv.data.reader import ScanReader
 from fedlv.data.scan import LabelledScan, Scan
@@ -39,7 +40,7 @@ class Findings:
     labelled: Counter[str] = field(default_factory=Counter)
     unnamed_values: set[int] = field(default_factory=set)
     textures: dict[Scan, np.ndarray] = field(default_factory=dict)
-    cavity_ml: dict[tuple[str, str], float] = field(default_factory=dict)  # by subject and phase
+    cavity_ml: dict[tuple[str, str, str], float] = field(default_factory=dict)  # by subject, phase and visit
     _first_labelled: dict[tuple[object, ...], Scan] = field(default_factory=dict)
     _first_seen: dict[bytes, Scan] = field(default_factory=dict)
 
@@ -61,7 +62,7 @@ class Findings:
             self.unnamed_values.difference_update(loaded.legend.get(IGNORE, ()))
             if np.all(loaded.labelled.get(CAVITY.name, False)) and loaded.ignored is None:
                 cavity = loaded.mask == CAVITY.value
-                self.cavity_ml[scan.subject, scan.phase] = volume_ml(cavity, loaded.spacing)
+                self.cavity_ml[scan.subject, *phase_and_visit(scan.phase)] = volume_ml(cavity, loaded.spacing)
         twin = self._first_seen.setdefault(content_key(loaded.image), scan)
         if twin is scan:
             self.textures[scan] = texture_of(loaded.image)
@@ -97,9 +98,9 @@ def inspect_site(site: Site, on_scan: Callable[[LabelledScan], object] = lambda 
         )
         for one, other in pairs
     }.values()
-    for subject in site.subjects:
-        ed, es = found.cavity_ml.get((subject, "ED"), np.inf), found.cavity_ml.get((subject, "ES"), 0)
-        if es > _MAX_ES_TO_ED * ed:
+    for (subject, phase, visit), es in found.cavity_ml.items():
+        ed = found.cavity_ml.get((subject, "ED", visit), np.inf)
+        if phase == "ES" and es > _MAX_ES_TO_ED * ed:
             found.problems.append(
                 f"{site.source}: the cavity of {subject} is fuller at ES ({es:.0f} ml) than at ED "
                 f"({ed:.0f} ml). Swap the phases, or correct the labels."
@@ -160,6 +161,7 @@ def _at_two_sites(findings: Sequence[Findings]) -> list[str]:
 def _listing_problems(site: Site) -> list[str]:
     if site.unlabelled and not site.rows:
         cause = f"holds no labels ({FORMATS}) for any of its {site.unlabelled} scans"
+        cause += ", since no row names one under 'label'" * (site.layout == "cases.csv")
         return [f"{site.source}: {cause}. {HOW_TO_LABEL}"]
     if not site.rows and not site.listing_problems:
         chosen = "".join(

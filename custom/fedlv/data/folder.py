@@ -115,7 +115,7 @@ def content_digest(path: Path) -> bytes:
         parts = [os.fsencode(file.relative_to(path)) + content_digest(file) for file in files]
         return hashlib.sha256(b"".join(parts)).digest()
     with open_file(path) as file:
-        digest = hashlib.file_digest(file, "sha256")  # type: ignore[arg-type]
+        digest = hashlib.file_digest(file, "sha256")  # type: ignore[call-overload]
     if path.suffix.lower() in (".mhd", ".nhdr"):  # headers, whose voxels lie in a file that they name
         for name in _DATA_FILE.findall(path.read_bytes() if path.exists() else b""):
             if (voxels := path.parent / os.fsdecode(name.strip())).is_file():

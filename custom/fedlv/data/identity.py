@@ -47,9 +47,9 @@ class Identity:
         return cls(
             patient_id=_meant(text("PatientID")),
             name=name and hashlib.sha256(ascii(words).encode()).hexdigest()[:16],
-            born=_day(text("PatientBirthDate")),
+            born=true_date(text("PatientBirthDate")),
             sex=sex if sex in ("F", "M") else "",
-            date=_day(text("StudyDate")),
+            date=true_date(text("StudyDate")),
             time=text("StudyTime").replace(":", "")[:4] if re.search("[1-9]", text("StudyTime")) else "",
             study_uid=text("StudyInstanceUID"),
         )
@@ -137,8 +137,9 @@ def _meant(text: str) -> str:
     return "" if is_placeholder(text) else text.strip()
 
 
-def _day(text: str) -> str:
-    with suppress(ValueError):  # anonymisers leave impossible dates
+def true_date(text: str) -> str:
+    """A DICOM date as in 2024-01-31, or nothing if it is impossible or blanked."""
+    with suppress(ValueError):
         day = date.fromisoformat(text.strip().replace(".", ""))
         return "" if day.year in _BLANK_YEARS else str(day)
     return ""

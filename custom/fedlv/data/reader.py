@@ -118,9 +118,10 @@ class ScanReader:
     def _frame(self, scan: Scan, frame: int, image: Image, labels: Labels) -> LabelledScan:
         voxels = image.volume.voxels
         pixels = voxels[frame].copy() if len(voxels) > 1 else voxels[0]  # a view would keep the whole cine
-        if "ED" in labels.frames and scan.phase not in labels.frames:
+        phase = phase_and_visit(scan.phase)[0]
+        if "ED" in labels.frames and phase not in labels.frames:
             raise UserError(f"{scan.label}: holds both ED and ES. Give it a row of cases.csv for each phase.")
-        label = next((labels.frames[at] for at in (frame, scan.phase, None) if at in labels.frames), None)
+        label = next((labels.frames[at] for at in (frame, phase, None) if at in labels.frames), None)
         if label is None:
             label = np.zeros(pixels.shape, np.uint8)
         mask, ignored = mask_of(label, labels.legend)

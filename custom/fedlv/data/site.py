@@ -10,6 +10,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from fedlv.anatomy import CAVITY, MYOCARDIUM
+from fedlv.data.archives import is_archive
 from fedlv.data.config import SiteConfig
 from fedlv.data.folder import content_digest, find_path, is_clutter
 from fedlv.data.images.notes import listed
@@ -124,6 +125,8 @@ def scan_source(folder: Path) -> Path:
 
 
 def _read_config(folder: Path) -> SiteConfig:
+    if folder.is_file() and is_archive(folder.name):
+        raise UserError(f"{folder}: a site is a folder, and this is an archive. Unpack it.")
     if not folder.is_dir():
         raise UserError(f"{folder}: no such folder. Give the folder that holds the site's scans.")
     # Ignoring site.yml or Notepad's site.yaml.txt would silently drop the hospital's limits.

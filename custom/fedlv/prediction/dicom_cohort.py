@@ -27,14 +27,15 @@ def dicom_studies(
     groups = [group for each in patients.values() for group in _sittings(each, index)]
     below = defaultdict(set)
     for number, group in enumerate(groups):
-        for folder in {above for part in group for above in _upwards(part.folder.path, root)}:
-            below[folder].add(number)
+        for above in {above for part in group for above in _upwards(part.folder.path, root)}:
+            below[above].add(number)
     commons = [os.path.commonpath({part.folder.path for part in group}) for group in groups]
     homes = [
         [each for each in _upwards(common, root) if each != root and len(below[each]) == 1][-1:]
         for common in commons
     ]
-    owned, extra, loose = {home for each in homes for home in each}, defaultdict(list), []
+    owned, loose = {home for each in homes for home in each}, []
+    extra: dict[int, list[str]] = defaultdict(list)
     for folder in folders:
         if owned.isdisjoint(upwards := list(_upwards(folder.path, root))):
             strays = _strays(folder, parts.get(folder.path, []))

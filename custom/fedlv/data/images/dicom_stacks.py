@@ -1,7 +1,7 @@
 """Picking the short-axis stack out of a study's takes: which direction, which sequence, and which retake."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -55,7 +55,7 @@ def short_axis_stack(
         stacks = _stacks(lone, drawn_on)
     if not stacks:
         raise _no_stack(takes)
-    best = max(stacks, key=lambda stack: _preference(stack, drawn_on))
+    best = max(stacks, key=lambda stack: preference(stack, drawn_on))
     rivals = {take for stack in stacks if stack.faces_the_apex for take in stack.takes}
     used = {*best.takes, *best.replaced}
     left_out = defaultdict(list)
@@ -140,7 +140,8 @@ def _stack_of(parallel: list[Take], drawn_on: set[Take]) -> Stack:
     return Stack([kept for kept, *_ in slices], {take: kept for kept, *others in slices for take in others})
 
 
-def _preference(stack: Stack, drawn_on: set[Take]) -> tuple[object, ...]:
+def preference(stack: Stack, drawn_on: Set[Take] = frozenset()) -> tuple[object, ...]:
+    """Higher for the stack that is likelier to be the short-axis cine."""
     first = stack.takes[0].first
     return (
         stack.faces_the_apex,

@@ -12,17 +12,24 @@ from functools import cache, partial
 
 import numpy as np
 
-from fedlv.data.identity import is_placeholder
+from fedlv.data.identity import is_placeholder, true_date
 from fedlv.data.images.dicom_images import DicomImage
-from fedlv.data.images.dicom_stacks import MIN_SLICES, Stack, is_same_slice, is_twin, short_axis_stack
+from fedlv.data.images.dicom_stacks import (
+    MIN_SLICES,
+    Stack,
+    is_same_slice,
+    is_twin,
+    preference,
+    short_axis_stack,
+)
 from fedlv.data.images.dicom_tags import SITTING
 from fedlv.data.images.dicom_takes import Take, find_takes
 from fedlv.errors import UserError
 
 BY_PATIENT = "patient or date"
-_ONE_PLAN, _NEARLY_PARALLEL = np.cos(np.radians([1, 20]))
+_ONE_PLAN, _NEARLY_PARALLEL = np.cos(np.radians([3, 20]))
 _SAME_PLACE_MM = 1
-_MAX_STACK_MM = 170  # from the first slice to the last; two hearts end to end are longer
+_MIN_STACK_MM, _MAX_STACK_MM = 50, 170  # from the first slice to the last of one whole heart
 _OVERLAP = 0.7  # slices that lie closer than this share of their thickness show the same tissue
 _HALF_STEP_MM = 6.3  # half the widest spacing at which a stack is whole without slices between its own
 _Divider = Callable[[DicomImage], Hashable]
@@ -71,9 +78,11 @@ def _joined(sides: list[tuple[Stack, list[DicomImage]]], cause: str) -> list[lis
     if cause == BY_PATIENT:
         return [[*images] for _, images in sides]
     studies: list[tuple[list[Stack], list[DicomImage]]] = []
-    for stack, images in sorted(sides, key=lambda side: (not side[0].faces_the_apex, -len(side[0].takes))):
+    for stack, images in sorted(sides, key=lambda side: preference(side[0]), reverse=True):
         leader = studies[0][0][0] if studies else stack
-        if not (stack.faces_the_apex or abs(_normal(stack) @ _normal(leader)) > _NEARLY_PARALLEL):
+        first, leaders = stack.takes[0].first, leader.takes[0].first
+        is_short_axis = stack.faces_the_apex or abs(first.normal @ leaders.normal) > _NEARLY_PARALLEL
+        if not is_short_axis or first.kind.named_otherwise > leaders.kind.named_otherwise:
             continue
         alike = (each for each in studies if not all(_are_apart(other, stack, cause) for other in each[0]))
         if (study := next(alike, None)) is None:
@@ -84,7 +93,7 @@ def _joined(sides: list[tuple[Stack, list[DicomImage]]], cause: str) -> list[lis
 
 
 def _are_apart(one: Stack, other: Stack, cause: str) -> bool:
-    """`one` has at least the slices of `other`."""
+    """Whether two stacks that differ in `cause` are of two studies. `one` is the likelier."""
     first, second = one.takes[0].first, other.takes[0].first
     is_declared = cause in SITTING and cause != "FrameOfReferenceUID"
     repeats = [(kept, take) for kept in one.takes for take in other.takes if _coincide(kept, take)]
@@ -106,17 +115,18 @@ def _are_apart(one: Stack, other: Stack, cause: str) -> bool:
         return False  # two halves, or the odd and the even slices
     if is_declared:
         return True
-    if 2 * len(others) <= len(depths) or not first.kind.same_sequence(second.kind):
-        return False
-    retaken = sum(is_same_slice(take, one.takes[at]) for take, at in zip(other.takes, nearest, strict=True))
-    is_interleaved = is_one_plan and overlapping - retaken >= MIN_SLICES
+    if 2 * len(others) <= len(depths) and np.ptp(others) < _MIN_STACK_MM:
+        return False  # a few slices that were added or taken again
     patient_id, _, date, *_ = first.study
-    is_moved = not is_repeated and (cause in SITTING or not date)
-    return is_interleaved or is_moved or is_placeholder(patient_id)
-
-
-def _normal(stack: Stack) -> np.ndarray:
-    return stack.takes[0].first.normal
+    if is_placeholder(patient_id):
+        return True
+    has_its_number = first.series_number == second.series_number and first.series != second.series
+    is_moved = not is_repeated and (cause in SITTING or has_its_number or not true_date(date))
+    retaken = sum(is_same_slice(take, one.takes[at]) for take, at in zip(other.takes, nearest, strict=True))
+    is_interleaved = (
+        is_one_plan and first.kind.same_sequence(second.kind) and overlapping - retaken >= MIN_SLICES
+    )
+    return bool(is_moved or is_interleaved)
 
 
 def _coincide(one: Take, other: Take) -> bool:
@@ -136,9 +146,8 @@ def _deal_out(sides: Iterable[list[DicomImage]], studies: list[list[DicomImage]]
 
     def likeness(image: DicomImage, other: DicomImage) -> tuple[int, int]:
         headers = zip((*image.study, *image.sitting), (*other.study, *other.sitting), strict=True)
-        return sum(one == another for one, another in headers), len(
-            os.path.commonpath([image.path, other.path])
-        )
+        shared_folder = os.path.commonpath([image.path, other.path])
+        return sum(one == another for one, another in headers), len(shared_folder)
 
     for image in (image for side in sides for image in side if image not in placed):
         max(studies, key=lambda study: likeness(image, study[0])).append(image)

@@ -69,7 +69,7 @@ def order_notes(volume: Volume) -> list[Note]:
 def _detour(differences: np.ndarray) -> float:
     """The differences along the stored order, over those along the best chain of nearest neighbours."""
     fits = np.count_nonzero(differences < _UNLIKE, axis=1) > 1
-    differences, count = differences[fits][:, fits], np.count_nonzero(fits)
+    differences, count = differences[fits][:, fits], int(fits.sum())
     if count < _MIN_TO_ORDER:
         return 1
     starts = at = np.arange(count)

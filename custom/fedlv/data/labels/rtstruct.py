@@ -10,7 +10,7 @@ from pydicom import Dataset
 
 from fedlv.data.labels.dicom_seg import code_in
 from fedlv.data.labels.planes import Slices, references_in
-from fedlv.data.labels.segments import Region, Segment
+from fedlv.data.labels.segments import NOTHING, Region, Segment
 
 _XOR = "CLOSEDPLANAR_XOR"
 _NESTED = 0.98  # the share of a hole that must lie within the contour around it
@@ -42,13 +42,14 @@ def rtstruct_regions(structure_set: Dataset, slices: Slices) -> Iterator[Region]
             kind = str(contour.get("ContourGeometricType") or "CLOSED_PLANAR").upper()
             if len(points) < 3 or kind == "POINT":  # a landmark or a ruler
                 continue
+            if kind.startswith("OPEN"):
+                yield Region(slices.file, segment, None, NOTHING, is_open=True)
+                continue
             region = slices.locate(
                 segment, points, references_in(contour.get("ContourImageSequence", ())), whole_file
             )
             if region.slice is None:
                 yield region
-            elif kind.startswith("OPEN"):
-                yield replace(region, is_open=True)
             else:
                 pixels, edge = slices.inside_and_edge(points)
                 key = (region.slice, region.frames, region.replaced)
@@ -65,7 +66,7 @@ def _with_holes(areas: Sequence[np.ndarray]) -> np.ndarray:
     painted = np.zeros_like(areas[0])
     larger: list[tuple[np.ndarray, int, bool]] = []
     for area in sorted(areas, key=np.count_nonzero, reverse=True):
-        size, is_hole = np.count_nonzero(area), False
+        size, is_hole = int(area.sum()), False
         for other, other_size, other_is_hole in reversed(larger):
             shared = np.count_nonzero(area & other)
             if shared >= _NESTED * size:

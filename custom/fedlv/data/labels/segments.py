@@ -74,7 +74,7 @@ class Region:
 def compose(regions: Iterable[Region], image: Image, own: Legend, source: Path) -> Labels:
     """Paint the regions of all a scan's files. Where they overlap, the cavity covers the wall around it."""
     given = list(regions)
-    regions = [region for region in given if region.slice is None or region.pixels.any()]
+    regions = [each for each in given if not each.is_open and (each.slice is None or each.pixels.any())]
     meanings = {segment: segment.meaning(own) for segment in {region.segment for region in regions}}
     notes = [
         f"{region.file}: '{region.segment.name}' is no structure that fedlv knows, and counts as background."

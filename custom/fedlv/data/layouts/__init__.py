@@ -32,10 +32,10 @@ def _list_by_layout(root: Path, config: SiteConfig) -> Listing:
     paths = list(walk_files(root))
     files = VolumeIndex(paths)
     if description := find_path(root, "dataset.json"):
-        return _naming_archives(list_nnunet(description, files, config), paths)
+        return _completed(list_nnunet(description, files, config), paths, files)
     for layout in (list_acdc, list_mnms, list_mnms2):
         if listing := layout(root, paths, files, config):
-            return _naming_archives(listing, paths)
+            return _completed(listing, paths, files)
     if listing := list_patients(root, config):
         return listing
     archives = [path.name for path in paths if is_archive(path.name)]
@@ -48,7 +48,14 @@ def _list_by_layout(root: Path, config: SiteConfig) -> Listing:
     )
 
 
-def _naming_archives(listing: Listing, paths: list[Path]) -> Listing:
+def _completed(listing: Listing, paths: list[Path], files: VolumeIndex) -> Listing:
+    """What all the layouts of image files have to say alike."""
+    is_label = (
+        stem.lower().endswith("_gt") or path.parent.name.lower() == "labelstr"
+        for path, stem in files.stems.items()
+    )
+    if files.stems and not any(is_label):  # rather than an error for each
+        listing.problems, listing.unlabelled = [], list(files.stems.values())
     if archives := [path for path in paths if is_archive(path.name)]:
         listing.notes.append(
             f"Archives are not read in this layout. Unpack any that holds scans: {listed(archives)}."

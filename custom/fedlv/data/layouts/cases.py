@@ -15,6 +15,7 @@ from fedlv.data.text import plain_key, plain_name, read_table, whole_number
 from fedlv.errors import UserError, suggest
 
 _REQUIRED = ("subject", "image")
+_NO_LABEL = ("", "na", "n/a", "#n/a", "nan", "none")
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
     ("validation", "val", "valid"), "validation"
 )
@@ -26,7 +27,7 @@ def list_cases(table: Path, config: SiteConfig) -> Listing:
     joined: dict[tuple[object, ...], int] = {}
     for place, row in read_table(table, _REQUIRED, ("label", "phase", "split", "frame")):
         with listing.noting_problems():
-            if row["subject"] and row["image"] and not row["label"]:
+            if row["subject"] and row["image"] and plain_key(row["label"]) in _NO_LABEL:
                 listing.unlabelled.append(f"{row['subject']} {row['phase']}".strip())
                 continue
             scan = _scan(table, place, row)

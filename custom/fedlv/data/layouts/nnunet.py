@@ -8,7 +8,7 @@ from fedlv.anatomy import CAVITY, MYOCARDIUM
 from fedlv.data.config import SiteConfig
 from fedlv.data.folder import VolumeIndex, find_path
 from fedlv.data.labels.legend import EPICARDIUM, Legend, is_papillary, meaning_of, overridden
-from fedlv.data.layouts.listing import Listing, phase_named
+from fedlv.data.layouts.listing import HOW_TO_LABEL, Listing, phase_named
 from fedlv.data.scan import UNKNOWN_PHASE, Scan
 from fedlv.data.text import read_json_object, unique_keys, whole_number
 from fedlv.errors import UserError
@@ -29,7 +29,9 @@ def list_nnunet(description: Path, files: VolumeIndex, config: SiteConfig) -> Li
     listing = Listing("nnU-Net", _legend(description, config.labels))
     images, labels = (find_path(description.parent, name) for name in ("imagesTr", "labelsTr"))
     if not (images and labels):
-        raise UserError(f"{description.parent}: nnU-Net layout needs the folders imagesTr and labelsTr.")
+        raise UserError(
+            f"{description.parent}: nnU-Net layout needs the folders imagesTr and labelsTr. {HOW_TO_LABEL}"
+        )
     cases = {}
     for path, stem in files.stems.items():
         if path.parent in (images, labels):

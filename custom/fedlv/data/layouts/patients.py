@@ -30,20 +30,17 @@ def list_patients(root: Path, config: SiteConfig) -> Listing | None:
     paths = [path for path in walk_files(root, into_archives=True) if not is_clutter(path.name)]
     listing = Listing("DICOM", overridden(legend_of(lv=1, myocardium=2), config.labels))
     held = _by_subfolder(root, paths)
-    if not (any(map(_identity, held.values())) or _identity(path for path in paths if path.parent == root)):
+    loose = [path for path in paths if path.parent == root]
+    if _identity(loose):
+        listing.notes.append(f"{root}: images in no subfolder are left out. Give each patient a subfolder.")
+    elif not any(map(_identity, held.values())):
         return None
-    for path in (path for path in paths if path.parent == root and is_archive(path.name)):
-        listing.problems.append(f"{path}: {archive_problem(path)}")
-    if _identity(path for path in paths if path.parent == root):
-        listing.notes.append(
-            f"{root}: the images that lie in no subfolder are left out. Give each patient one."
-        )
+    listing.problems += [f"{path}: {archive_problem(path)}" for path in loose if is_archive(path.name)]
     folders, identities = {}, {}
     for folder, files in (study for each in held.items() for study in _studies(*each)):
         name = folder.relative_to(root).as_posix()
-        name = (
-            name[: -len(".zip")] if is_archive(name) and not (root / name[: -len(".zip")]).exists() else name
-        )
+        if is_archive(name) and not (root / name[: -len(".zip")]).exists():
+            name = name[: -len(".zip")]
         if may_hold_labels(sorted(files, key=lambda path: len(path.parts))):
             folders[name], identities[name] = folder, replace(_identity(files) or Identity(), images=name)
         else:
@@ -74,16 +71,14 @@ def _studies(folder: Path, files: list[Path]) -> list[tuple[Path, list[Path]]]:
     if len(held) == 1 and len(inner := _studies(*next(iter(held.items())))) > 1:
         studies = inner
     else:
-        said = {subfolder: _identity(inside) for subfolder, inside in held.items()}
-        studies = [(subfolder, held[subfolder]) for subfolder, each in said.items() if each]
+        said = {subfolder: each for subfolder, inside in held.items() if (each := _identity(inside))}
+        studies = [(subfolder, held[subfolder]) for subfolder in said]
+        days = {replace(each, study_uid="", time="") for each in said.values()}
         # One study's series can have UIDs of their own, but then they have no contours of their own.
-        is_dated = len({replace(each, study_uid="", time="") for each in said.values() if each}) == len(
-            studies
+        are_sittings = len({*said.values()}) == len(said) > 1 and all(
+            may_hold_labels(held[each]) for each in said
         )
-        is_distinct = len(set(filter(None, said.values()))) == len(studies)
-        if len(studies) < 2 or not (
-            is_dated or (is_distinct and all(may_hold_labels(each) for _, each in studies))
-        ):
+        if len(said) < 2 or not (len(days) == len(said) or are_sittings):
             return [(folder, files)]
     within = {path for _, inside in studies for path in inside}
     return [(folder, files)] if may_hold_labels(path for path in files if path not in within) else studies

@@ -227,6 +227,13 @@ def test_two_stacks_that_interleave_under_the_same_headers_are_never_one_heart(t
         read_image(tmp_path / "in")
 
 
+@pytest.mark.parametrize(("time", "studies"), [("001000", 1), ("031000", 2)])
+def test_a_stack_that_was_taken_hours_later_is_no_retake(tmp_path, time, studies):
+    files = changed([file for files in cine_files() for file in files], AcquisitionTime="235000")
+    export([*files, *spoilt(as_series(files, 6, AcquisitionTime=time))], tmp_path / "in")
+    assert len(found(tmp_path / "in", tmp_path)) == studies
+
+
 ANN = Identity(patient_id="7", name="ann", born="1950-05-17", sex="F", date="2020-01-02", images="1")
 LATER = replace(ANN, date="2021-01-02", images="2")
 

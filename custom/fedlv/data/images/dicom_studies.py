@@ -30,6 +30,7 @@ BY_PATIENT = "patient or date"
 _ONE_PLAN, _NEARLY_PARALLEL = np.cos(np.radians([3, 20]))
 _SAME_PLACE_MM = 1
 _MIN_STACK_MM, _MAX_STACK_MM = 50, 170  # from the first slice to the last of one whole heart
+_MAX_SITTING_HOURS = 2
 _OVERLAP = 0.7  # slices that lie closer than this share of their thickness show the same tissue
 _HALF_STEP_MM = 6.3  # half the widest spacing at which a stack is whole without slices between its own
 _Divider = Callable[[DicomImage], Hashable]
@@ -118,7 +119,7 @@ def _are_apart(one: Stack, other: Stack, cause: str) -> bool:
     if 2 * len(others) <= len(depths) and np.ptp(others) < _MIN_STACK_MM:
         return False  # a few slices that were added or taken again
     patient_id, _, date, *_ = first.study
-    if is_placeholder(patient_id):
+    if is_placeholder(patient_id) or _hours_between(first, second) > _MAX_SITTING_HOURS:
         return True
     has_its_number = first.series_number == second.series_number and first.series != second.series
     is_moved = not is_repeated and (cause in SITTING or has_its_number or not true_date(date))
@@ -127,6 +128,13 @@ def _are_apart(one: Stack, other: Stack, cause: str) -> bool:
         is_one_plan and first.kind.same_sequence(second.kind) and overlapping - retaken >= MIN_SLICES
     )
     return bool(is_moved or is_interleaved)
+
+
+def _hours_between(*images: DicomImage) -> int:
+    """By the hour of the day alone, because anonymisers change dates and keep times."""
+    times = [str(image.header.get("AcquisitionTime") or "")[:2] for image in images]
+    hours = abs(int(times[0]) - int(times[1])) if all(map(str.isdecimal, times)) else 0
+    return min(hours, 24 - hours)
 
 
 def _coincide(one: Take, other: Take) -> bool:

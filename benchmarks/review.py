@@ -1,6 +1,6 @@
 """How quickly the editor answers in a folder of many studies, and how long a rerun over finished ones takes.
 
-One CINE, a file or a DICOM folder, is segmented. The other studies are links to its files, so nothing else is.
+One CINE, a file or a DICOM folder, is segmented. The other studies are links to its files.
 The editor is timed in Chromium, with the tests' driver. Run on an idle machine.
 """
 
@@ -84,7 +84,8 @@ def editor_seconds(out):
             editor.wait_for_study()
             time.sleep(2)
             for key in ".,.":
-                press = f"document.body.dispatchEvent(new KeyboardEvent('keydown', {{key: '{key}', bubbles: true}}))"
+                event = f"new KeyboardEvent('keydown', {{key: '{key}', bubbles: true}})"
+                press = f"document.body.dispatchEvent({event})"
                 seconds["edit"].append(editor.run(TIMED.format(act=press, until="state.study !== before")))
                 time.sleep(1)
     return {

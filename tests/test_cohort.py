@@ -10,9 +10,11 @@ import pytest
 import SimpleITK as sitk
 from pydicom import dcmread
 
+from dicom_exports import export, series_for_each_slice
 from fedlv.anatomy import STRUCTURES
 from fedlv.data.checks import check_site
 from fedlv.data.images import read_image
+from fedlv.data.images.volume import Volume
 from fedlv.data.labels.corrected import as_reference
 from fedlv.data.phantoms import save_nifti
 from fedlv.data.site import open_site
@@ -139,25 +141,43 @@ def test_one_phase_is_corrected_in_a_file_of_its_own_and_slices_drop_from_the_ba
 
 
 @pytest.mark.parametrize(
-    "name", ["export_ED_edited.dcm", "export_ED_seg.dcm", "export_frame0_edited.seg.nrrd"]
+    ("name", "frame"),
+    [("export_ED_edited.dcm", 9), ("export_ED_seg.dcm", 0), ("export_frame0_edited.seg.nrrd", 0)],
 )
-def test_a_seg_or_slicers_default_names_come_in_and_withdraw_the_acceptance(cohort, out, name):
+def test_a_seg_or_slicers_default_names_come_in_and_withdraw_the_acceptance(cohort, out, name, frame):
     accept(out, "export")
-    mask = voxels(out / "export_seg.nii.gz")[..., 0]
+    mask = voxels(out / "export_seg.nii.gz")[..., frame]
     mask[..., 0] = 0
     if name.endswith(".dcm"):
         image = read_image(cohort / "in/export")
-        sources = seg_series(image, 0)[""]
+        sources = seg_series(image, frame)[""]
         write_seg(image, sources, np.moveaxis(mask, 2, 0), [*STRUCTURES.values()], "ED", out / name)
     else:
         labels = sitk.GetImageFromArray(mask.T)
         labels.CopyInformation(sitk.ReadImage(out / "export_seg.nii.gz")[..., 0])
-        save_slicer(
-            labels, [{"Name": f"Segment_{at}", "LabelValue": at, "Layer": 0} for at in (1, 2, 3)], out / name
-        )
+        segments = [{"Name": f"Segment_{at}", "LabelValue": at, "Layer": 0} for at in (1, 2, 3)]
+        save_slicer(labels, segments, out / name)
     outcome = remeasure(out)
-    assert (outcome.renewed[0].edv_ml, outcome.accepted, outcome.problems) == (cavity_ml(mask), 0, [])
-    assert np.array_equal(voxels(out / "export_seg.nii.gz")[..., 0], mask) and not remeasure(out).renewed
+    assert (outcome.accepted, outcome.problems) == (0, [])
+    assert (outcome.renewed[0].edv_ml, outcome.renewed[0].ed_frame) == (cavity_ml(mask), frame)
+    assert np.array_equal(voxels(out / "export_seg.nii.gz")[..., frame], mask) and not remeasure(out).renewed
+
+
+def test_one_seg_of_a_stack_of_several_series_corrects_its_own_slice(model, heart, tmp_path):
+    export(series_for_each_slice(Volume(heart[0].voxels[[0, 4], :7], heart[0].spacing)), tmp_path / "p")
+    predict(model, [tmp_path / "p"], out := tmp_path / "out")
+    image, mask = read_image(tmp_path / "p"), voxels(out / "p_seg.nii.gz")
+    series, sources = next(iter(seg_series(image, 0).items()))
+    mask[..., 0, 0] = 0  # which leaves that SEG empty
+    write_seg(
+        image,
+        sources,
+        np.moveaxis(mask[..., 0], 2, 0),
+        [*STRUCTURES.values()],
+        "ED",
+        out / f"p_ED{series}_seg.dcm",
+    )
+    assert not remeasure(out).problems and np.array_equal(voxels(out / "p_seg.nii.gz"), mask)
 
 
 def test_a_mask_is_measured_without_its_input_but_never_trains_on_another_image(model, heart, tmp_path):

@@ -66,6 +66,14 @@ def moment_of(entry: Entry, name: str) -> str:
     return (named["when"] or "").upper().removeprefix("FRAME")
 
 
+def other_series(entry: Entry, name: str) -> list[str]:
+    """For the SEG of one series among several, fedlv's own SEGs of that phase's other series."""
+    if not (named := re.match(r"_(ED|ES)_series[\d-]+_", name[len(entry.stem) :])):
+        return []
+    phase, own = f"{entry.stem}_{named[1]}_series", f"{entry.stem}{named[0]}"
+    return [each for each in entry.copies.written if each.startswith(phase) and not each.startswith(own)]
+
+
 def misnamed(entry: Entry, name: str) -> UserError:
     """A correction that went unread would leave the model's mask to be measured, and to become a label."""
     is_cine = len(entry.present.frames) > 1

@@ -1,7 +1,8 @@
 """Reading a correction, and putting it to the tests of `fedlv check`."""
 
+import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -29,32 +30,32 @@ def whole_mask(path: Path, image: Image, stem: str) -> np.ndarray:
     return np.array(list(frames.values())).astype(np.uint8)
 
 
-def frames_in(path: Path, image: Image, named: int | None) -> dict[int, np.ndarray]:
-    """The masks in a file of one frame, or in a SEG, by frame. Nothing, if the frame cannot be told."""
+def frames_in(
+    path: Path, image: Image, named: int | None, beside: Sequence[Path] = ()
+) -> dict[int, np.ndarray]:
+    """The masks in a file of one frame, or in a SEG, by frame. Nothing, if the frame cannot be told.
+
+    The SEGs `beside` it are read with it, as that of one series may have no cavity, or nothing at all.
+    """
     if path.suffix.lower() == ".dcm" and not image.sources:
         raise UserError(
             f"{path.name}: a SEG is read with the DICOM images that it was drawn on, and they are not there. "
             "Restore them, or save the correction as NIfTI or NRRD."
         )
-    labels = _read(path, image)
+    labels = _read(path, image, beside)
     if path.suffix.lower() != ".dcm" and len(labels.frames) > 1:
         return {}
     frames = {at if isinstance(at, int) else named: label for at, label in labels.frames.items()}
-    if named is not None and set(frames) != {named}:
-        raise UserError(
-            f"{path.name} is named after frame {named}, but was drawn on the images of frame "
-            f"{', '.join(map(str, frames))}. Name it after that frame, as in NAME_frame7_edited.dcm."
-        )
     return {at: mask_of(label, labels.legend)[0] for at, label in frames.items() if at is not None}
 
 
 def seg_slices(path: Path, image: Image, frames: Mapping[int, np.ndarray]) -> list[int]:
-    """The slices that a SEG speaks for: those of the series that it names or draws on."""
+    """The slices that a SEG speaks for: those of the series that it names, or that its `frames` draw on."""
     with warnings.catch_warnings(action="ignore"):  # anonymisers leave many invalid values
         referred = dcmread(path, force=True, stop_before_pixels=True).get("ReferencedSeriesSequence", ())
         series = [images[0] and images[0].header.get("SeriesInstanceUID") for images in image.sources or ()]
         named = {each.get("SeriesInstanceUID") for each in referred}
-    drawn = np.flatnonzero(np.any([mask.any(axis=(1, 2)) for mask in frames.values()], axis=0))
+    drawn = [index for mask in frames.values() for index in np.flatnonzero(mask.any(axis=(1, 2)))]
     # Many programs name only the first series of a stack, so one that draws on several speaks for all.
     if len({series[index] for index in drawn}) > 1:
         return list(range(len(series)))
@@ -74,8 +75,12 @@ def _legend() -> Legend:
     return legend_of(**{name: each.value for name, each in STRUCTURES.items()})
 
 
-def _read(path: Path, image: Image) -> Labels:
-    labels = read_labels(image, [path], _legend(), {})
+def _read(path: Path, image: Image, beside: Sequence[Path] = ()) -> Labels:
+    try:
+        labels = read_labels(image, [path, *beside], _legend(), {})
+    except UserError as error:
+        advice = f"Name the segments {', '.join(STRUCTURES)}."
+        raise UserError(re.sub("Give them in site.yaml.*", advice, str(error))) from None
     if labels.notes:
         raise UserError(
             f"{' '.join(labels.notes)} Name the segments {', '.join(STRUCTURES)}, and save it again."

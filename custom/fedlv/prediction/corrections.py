@@ -1,16 +1,17 @@
 """Taking in the masks that were corrected in other programs."""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
+from fedlv.anatomy import CAVITY
 from fedlv.data.images import Image
 from fedlv.errors import UserError
 from fedlv.files import write_csv
 from fedlv.prediction.copies import Copy, earlier_folder
-from fedlv.prediction.correction_files import CorrectionFiles, misnamed, moment_of
+from fedlv.prediction.correction_files import CorrectionFiles, misnamed, moment_of, other_series
 from fedlv.prediction.correction_masks import check_frame, frames_in, seg_slices, whole_mask
 from fedlv.prediction.history import UNKNOWN_FRAME, Entry, frame_digest
 from fedlv.prediction.originals import original_image
@@ -34,11 +35,11 @@ def take_in(store: ResultsStore, entry: Entry, files: CorrectionFiles, reader: s
         held = {name: entry.copies.held(folder, name) for name in names}
         new = {name: Copy.of(folder / name, 0) for name, copy in held.items() if not copy}
         try:
-            own = None
+            own: dict[int, np.ndarray] = {}
             if (name := MASK.format(entry.stem)) in new:
-                own = whole_mask(folder / name, entry.result.geometry.blank(), entry.stem)
-                new[name] = new[name]._replace(frames=(digests := (*map(frame_digest, own),)))
-                store.add_frames(pack(zip(digests, own, strict=True)))
+                own = dict(enumerate(whole_mask(folder / name, entry.result.geometry.blank(), entry.stem)))
+                new[name] = new[name]._replace(frames=(digests := (*map(frame_digest, own.values()),)))
+                store.add_frames(pack(zip(digests, own.values(), strict=True)))
             after = _revised(store, entry, [*new], own, reader) if new else entry
         except UserError as error:
             cause = str(error).replace(f"{folder}/", "")
@@ -57,58 +58,64 @@ def take_in(store: ResultsStore, entry: Entry, files: CorrectionFiles, reader: s
 
 
 def _revised(
-    store: ResultsStore, entry: Entry, names: list[str], own: np.ndarray | None, reader: str
+    store: ResultsStore, entry: Entry, names: list[str], own: dict[int, np.ndarray], reader: str
 ) -> Entry:
     """Only the voxels that a file changed are taken, so what was edited elsewhere meanwhile stays."""
     own_mask, revision = MASK.format(entry.stem), Revision(store, entry)
+    moments = {name: moment_of(entry, name) for name in names if name != own_mask}
     found = original_image(store, entry, with_sources=any(name.lower().endswith(".dcm") for name in names))
-    image, before = found or entry.result.geometry.blank(), store.mask(entry, entry.present.frames)
+    image, phases = found or entry.result.geometry.blank(), entry.present.measurement.phases
     painted: dict[tuple[int, int], str] = {}
     for name in names:
-        masks = dict(enumerate(own)) if own is not None and name == own_mask else None
-        for frame, index, plane in _changes(store, entry, image, name, masks):
+        frames = _frames(store, entry, image, name, moments[name]) if name in moments else own
+        for frame, index, plane in _changes(store, entry, image, name, frames):
             other = painted.get((frame, index), own_mask)
             if other != own_mask and not np.array_equal(revision.plane(frame, index), plane):
                 raise UserError(f"{other} and {name} correct the same frame differently. Keep one.")
             revision.paint(frame, index, plane)
             painted[frame, index] = name
-    after, sources = (
-        without(revision.drawn, revision.drops),
-        {frame: name for (frame, _), name in painted.items()},
-    )
+        # A SEG says which frame it was drawn on, and its name that this frame is ED or ES.
+        if (phase := moments.get(name, "")) in phases and phases[phase] not in frames:
+            revision.choose(CAVITY.name, phase, min(frames))
+    before, after = store.mask(entry, entry.present.frames), without(revision.drawn, revision.drops)
+    sources = {frame: name for (frame, _), name in painted.items()}
     for frame, name in sources.items():
-        is_label = frame in entry.present.measurement.phases.values() or len(after) == 1
-        if is_label or after[frame].any():
+        if frame in phases.values() or len(after) == 1 or after[frame].any():
             check_frame(store.folder / name, image, frame, after[frame], before[frame])
     if len(sources) == len(after) > 2:  # no frame is left that nobody corrected
         revision.cycles = {name: each for name, each in revision.cycles.items() if name in revision.chosen}
     return revision.save(reader, f"took in {', '.join(names)}")
 
 
+def _frames(store: ResultsStore, entry: Entry, image: Image, name: str, moment: str) -> dict[int, np.ndarray]:
+    """The masks in a file of one frame, or in a SEG, by frame. `moment` is what its name says."""
+    count, known = len(entry.present.frames), entry.copies.known(name)
+    named = int(moment) if moment.isdecimal() else entry.present.measurement.phases.get(moment)
+    beside = [store.folder / each for each in other_series(entry, name) if (store.folder / each).exists()]
+    frames = frames_in(store.folder / name, image, 0 if count == 1 and not moment else named, beside)
+    is_other = moment.isdecimal() and {*frames} != {named}
+    if not frames or max(frames) >= count or is_other or (moment and len(frames) > 1):
+        raise misnamed(entry, name)
+    earlier = store.version(entry, known[0].version).measurement.phases.get(moment, named) if known else named
+    if earlier != named and not name.lower().endswith(".dcm"):
+        raise UserError(
+            f"{name} has changed, but {moment} has moved from frame {earlier} to {named} since it was taken "
+            f"in. Name it after its frame, as in {entry.stem}_frame{named}_edited."
+        )
+    return frames
+
+
 def _changes(
-    store: ResultsStore, entry: Entry, image: Image, name: str, frames: dict[int, np.ndarray] | None
+    store: ResultsStore, entry: Entry, image: Image, name: str, frames: dict[int, np.ndarray]
 ) -> Iterator[tuple[int, int, np.ndarray]]:
     """Each frame and slice that the file changed from the version that it was made from, as it will be."""
-    path, is_written = store.folder / name, name in entry.copies.written
-    known = entry.copies.known(name)
-    seen = store.version(entry, known[0].version) if known else entry.present
-    base = seen if is_written else entry.present
-    slices: Sequence[int] = range(entry.result.geometry.shape[1])
-    if frames is None:
-        moment = moment_of(entry, name)
-        frame = base.measurement.phases.get(moment, int(moment) if moment.isdecimal() else None)
-        if moment in ("ED", "ES") and seen.measurement.phases.get(moment) != frame:
-            raise UserError(
-                f"{name} has changed, but {moment} has moved since it was taken in. Name it after its frame, "
-                f"as in {entry.stem}_frame{frame}_edited."
-            )
-        is_seg = name.lower().endswith(".dcm")
-        frames = frames_in(path, image, frame if len(base.frames) > 1 else 0)
-        if not frames or (moment and frame is None) or max(frames) >= len(base.frames):
-            raise misnamed(entry, name)
-        slices = seg_slices(path, image, frames) if is_seg else slices
+    base, slices = entry.present.frames, [*range(entry.result.geometry.shape[1])]
+    if written := entry.copies.written.get(name):
+        base = [*written[0].frames] or store.version(entry, written[0].version).frames
+    if name.lower().endswith(".dcm"):
+        slices = seg_slices(store.folder / name, image, {} if other_series(entry, name) else frames)
     for frame, mask in frames.items():
-        digests = [((known and known[0].frames) or base.frames)[frame], entry.present.frames[frame]]
+        digests = [base[frame], entry.present.frames[frame]]
         was, present = store.mask(entry, digests)
         changed = (mask != was) | (UNKNOWN_FRAME in digests)
         for index in (each for each in slices if changed[each].any()):

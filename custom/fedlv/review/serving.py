@@ -1,5 +1,6 @@
 """Running the editor's server on loopback."""
 
+import gc
 import logging
 import secrets
 import socket
@@ -43,5 +44,6 @@ def serve(folder: Path, *, port: int, browser: bool, reader: str | None, say: Ca
         if browser:
             print(f'<meta http-equiv="refresh" content="0;url={address}">', file=signpost, flush=True)
             threading.Thread(target=webbrowser.open, args=[Path(signpost.name).as_uri()], daemon=True).start()
+        gc.freeze()  # or an edit would now and then wait while all that was imported is walked
         make_server(_LOOPBACK, port, app, threaded=True, fd=listener.fileno()).serve_forever()
         say("Writing the last changes to the folder's files.")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from fedlv.report.bullseye import bullseye
 from fedlv.review.concerns import concerns, titles
 from fedlv.review.contours import region_of, smooth_rings
 
-_MAX_COUNTED_FRAMES = 10_000
+_MAX_COUNTED_FRAMES, _MAX_OUTLINED_SLICES = 10_000, 512
 
 
 def listing(store: ResultsStore) -> dict[str, Any]:
@@ -84,10 +85,7 @@ class Views:
     def outlines(self, store: ResultsStore, entry: Entry, digests: Sequence[str]) -> dict[str, Any]:
         """For each of these frames, and each of its slices, every structure's rings."""
         return {
-            digest: [
-                {name: smooth_rings(region_of(plane, each)) for name, each in STRUCTURES.items()}
-                for plane in frame
-            ]
+            digest: [_rings(plane.tobytes(), plane.shape) for plane in frame]
             for digest, frame in zip(digests, store.mask(entry, digests), strict=True)
         }
 
@@ -99,6 +97,12 @@ class Views:
                 self._counts.clear()
             self._counts[digest] = counts
         return counts
+
+
+@lru_cache(_MAX_OUTLINED_SLICES)  # an edit changes one slice of its frame
+def _rings(voxels: bytes, shape: tuple[int, ...]) -> dict[str, Any]:
+    plane = np.frombuffer(voxels, np.uint8).reshape(shape)
+    return {name: smooth_rings(region_of(plane, each)) for name, each in STRUCTURES.items()}
 
 
 def _listed(entry: Entry) -> dict[str, Any]:

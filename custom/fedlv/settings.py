@@ -17,6 +17,7 @@ Width = Annotated[int, Field(ge=4, le=512)]
 
 # These decide who is waited for, not what is learnt, so they may change when a study resumes.
 _OPERATIONAL = {"quorum", "site_timeout"}
+_IMPLIED = {"zoom_out": 1}  # by a stored study that lacks the setting
 
 
 def _in_mask_order(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -104,6 +105,12 @@ class Settings(Record):
         "decay", description="The learning rate warms up and then follows a `decay`, or is `constant`."
     )
     augment: bool = Field(True, description="Rotate, flip, zoom and vary the contrast of training slices.")
+    zoom_out: float = Field(
+        1.8,
+        ge=1,
+        le=2,
+        description="With `augment`, some crops show up to this many times more of the chest.",
+    )
     test_time_flips: bool = Field(
         True, description="Average each prediction over four mirrored views, near and far."
     )
@@ -145,9 +152,9 @@ class Settings(Record):
     @classmethod
     def from_stored(cls, identity: Any, *, source: object = "The stored settings") -> "Settings":
         """The settings that a study or a model package recorded, in whichever release."""
-        return cls.parse(
-            format_1.completed(identity) if isinstance(identity, dict) else identity, source=source
-        )
+        if isinstance(identity, dict):
+            identity = _IMPLIED | format_1.completed(identity)
+        return cls.parse(identity, source=source)
 
     def chosen(self) -> dict[str, Any]:
         """The settings that were given. The others follow the defaults, or the study that they resume."""

@@ -16,16 +16,22 @@ SHADING = 0.2
 
 
 def random_views(
-    windows: torch.Tensor, rng: np.random.Generator, *, augment: bool, margin: int = 0
+    windows: torch.Tensor, rng: np.random.Generator, *, augment: bool, margin: int = 0, zoom_out: float = 1
 ) -> torch.Tensor:
     """Cut (batch, planes, n, n) from windows (batch, planes, 2n, 2n). The first plane is the image.
 
     With a `margin`, inference moves its views off the cavity to hold the whole heart, so crops shift further.
+    Far crops widen by up to `zoom_out`, and so show a heart of a child's size among all that surrounds it.
     """
     count, size = len(windows), windows.shape[-1] // CONTEXT
     far = rng.random(count) < FAR_SHARE
-    placements = _like(windows, _placements(far, size, rng, augment, NEAR + margin / size))
-    grid = (placements @ _pixel_centres(size, windows.device)).view(count, 2, size, size).permute(0, 2, 3, 1)
+    placements = _placements(far, size, rng, augment, NEAR + margin / size)
+    if augment and zoom_out > 1:
+        widening = zoom_out ** (far * rng.random(count))[:, None, None]
+        placements[..., :2] *= widening
+        placements[..., 2:] /= widening  # or the crop would leave the window
+    grid = _like(windows, placements) @ _pixel_centres(size, windows.device)
+    grid = grid.view(count, 2, size, size).permute(0, 2, 3, 1)
     views = functional.grid_sample(windows, grid, align_corners=False)
     if augment:
         views[:, :1] = _vary_intensity(views[:, :1], far, rng)

@@ -86,8 +86,14 @@ class Trainer:
         rng = np.random.default_rng([self.settings.seed, zlib.crc32(stream.encode()), epoch])
         for rows in batches_of(len(slices), self.settings.batch_size, rng, share):
             self.on_batch()
-            windows, margin = slices.load(rows), self.settings.crop_margin
-            yield slices.batch(rows, random_views(windows, rng, augment=self.settings.augment, margin=margin))
+            views = random_views(
+                slices.load(rows),
+                rng,
+                augment=self.settings.augment,
+                margin=self.settings.crop_margin,
+                zoom_out=self.settings.zoom_out,
+            )
+            yield slices.batch(rows, views)
 
     def train_epoch(
         self,

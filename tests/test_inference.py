@@ -1,6 +1,4 @@
-"""Clean-up, the ventricle's base, the confidence and the flags on drawn stacks, and the views on phantoms."""
-
-from types import SimpleNamespace
+"""Clean-up, the base, smoothing and confidence on drawn stacks, and the whole segmenter on phantoms."""
 
 import numpy as np
 import pytest
@@ -11,19 +9,18 @@ from scipy import ndimage
 
 from fedlv.anatomy import structures_named
 from fedlv.data.images.volume import Volume
-from fedlv.data.phantoms import Scanner, beating_heart
-from fedlv.learning.crops import Preprocessing, cavity_centre, content_box
+from fedlv.files import read_json, write_json
+from fedlv.learning.crops import Preprocessing, content_box
 from fedlv.learning.loss import with_unlabelled_from
-from fedlv.learning.network import build_network, get_weights
-from fedlv.learning.package import BaseRules, Model, SearchRules
+from fedlv.learning.package import Model
+from fedlv.learning.rules import Rules
 from fedlv.measures.accuracy import dice
-from fedlv.measures.quality import SURE, contrast_flags, stack_flags
+from fedlv.measures.quality import contrast_notes, stack_flags
 from fedlv.segmentation.cleanup import rim_of, to_mask
-from fedlv.segmentation.ends import beyond_a_chamber, beyond_the_ventricle
-from fedlv.segmentation.evidence import Evidence
-from fedlv.segmentation.search import HeartSearch
-from fedlv.segmentation.segmenter import Segmentation, Segmenter
-from fedlv.segmentation.views import Views
+from fedlv.segmentation.confidence import Support
+from fedlv.segmentation.ends import trim_base
+from fedlv.segmentation.segmenter import Segmenter
+from fedlv.segmentation.smoothing import Smoothing
 from fedlv.settings import Settings
 
 ALL = structures_named(["lv", "myocardium", "rv"])
@@ -39,8 +36,12 @@ def ring(radius, *, closed=1.0, rv=0):
     return mask
 
 
+def shares_of(mask):
+    return np.stack([mask == value for value in (1, 2, 3)], axis=-3).astype(np.float32)
+
+
 def cleaned(mask):
-    return to_mask(np.stack([mask == value for value in (1, 2, 3)], axis=1).astype(np.float32), ALL, ALL)
+    return to_mask(shares_of(mask), ALL, ALL)
 
 
 def test_crumbs_go_and_a_small_gap_in_the_wall_closes_but_the_outflow_tract_stays_open():
@@ -64,142 +65,81 @@ def test_each_slice_has_one_cavity_with_no_hole_and_no_wall_apart_from_it(seed):
             assert np.array_equal(ndimage.binary_fill_holes(cavity), cavity)
 
 
-def evidence_of(*frames):
-    """Each frame is a list of slices, each a mask and the probability of its cavity."""
-    masks = np.array([[mask for mask, _ in frame] for frame in frames])
-    levels = np.array([[level for _, level in frame] for frame in frames])[..., None, None]
-    return Evidence(*np.swapaxes(list(map(Evidence.of, (masks == 1) * levels, masks)), 0, 1))
+def test_spoilt_slices_do_not_halve_a_heart():
+    drawn = np.stack([ring(radius) for radius in (22, 21, 20, 0, 0, 14, 10)])
+    assert np.array_equal(cleaned(drawn), drawn)
 
 
-BODY = [(ring(radius), 0.95) for radius in (6, 12, 17, 20, 22, 23)]
-SOUND, ATRIUM, NOTHING = (ring(23), 0.95), (ring(23, closed=0.3), 0.6), (ring(0), 0)
+def trimmed(frames, direction):
+    """Each frame is a list of slices from the apex, each a mask and its probability."""
+    masks = np.array([[mask for mask, _ in frame[::direction]] for frame in frames])
+    levels = np.array([[level for _, level in frame[::direction]] for frame in frames])
+    rule = Preprocessing(crop_size=96, spacing_mm=1)
+    description = Model.trained_with(Settings(), {}, rule, learnt=Settings().structures).description
+    trim_base(masks, shares_of(masks) * levels[..., None, None, None], description)
+    return masks[:, ::direction]
 
 
-@pytest.mark.parametrize("direction", [1, -1])
-@pytest.mark.parametrize(
-    ("basal", "kept"),
-    [
-        ([SOUND, SOUND], 2),
-        ([SOUND, ATRIUM], 1),
-        ([(ring(23, closed=0.6), 0.9)], 1),  # open towards the aorta, but clear
-        ([(ring(17, closed=0.5), 0.6)], 1),  # the base fills only part of its slice
-        ([(ring(23, closed=0.6), 0.9), (ring(15), 0.75)], 1),  # past the valve
-        ([NOTHING, (ring(23), 0.75)], 2),  # a missing slice is no valve
-        ([ATRIUM, SOUND], 2),  # a spoilt slice does not end the ventricle
-        ([(ring(25), 0.7)], 0),  # wider than the slice below, and not sure
-        ([(ring(25), 0.8)], 1),
-        ([(ring(33), 0.8)], 0),  # it has taken in the atria
-    ],
-)
-def test_the_ventricle_ends_where_its_wall_opens_and_the_network_doubts(basal, kept, direction):
-    beyond = beyond_the_ventricle(evidence_of((BODY + basal)[::direction]), BaseRules(), 10)[0, ::direction]
-    assert beyond.tolist() == [False] * (len(BODY) + kept) + [True] * (len(basal) - kept)
+BODY = [(ring(radius, rv=6), 0.95) for radius in (4, 8, 11, 13, 14, 15)]
 
 
 @pytest.mark.parametrize("direction", [1, -1])
 @pytest.mark.parametrize(
-    ("apical", "dropped"),
+    ("last", "kept"),
     [
-        ([(ring(8, closed=0.2), 0.7), (ring(2), 0.5)], [0]),
-        ([(ring(8), 0.7), (ring(2), 0.5)], []),  # it has a wall
-        ([(ring(8, closed=0.2), 0.7), NOTHING], []),  # a missing slice is no apex
-        ([NOTHING, (ring(4, closed=0.2), 0.7)], []),
+        ((ring(15, rv=6), 0.9), [1, 2, 3]),
+        ((ring(15, closed=0.5, rv=6), 0.6), [1, 2]),  # more is asked of the right ventricle
+        ((ring(15, rv=6), 0.3), []),
+        ((ring(20, rv=6), 0.9), [3]),  # it has taken in the atrium
     ],
 )
-def test_a_bare_outline_past_the_apex_is_dropped(apical, dropped, direction):
-    beyond = beyond_the_ventricle(evidence_of((apical + BODY)[::direction]), BaseRules(), 10)[0, ::direction]
-    assert np.flatnonzero(beyond).tolist() == dropped
+def test_an_unsure_or_flaring_last_slice_is_past_the_base(last, kept, direction):
+    (mask,) = trimmed([[*BODY, last]], direction)
+    assert np.unique(mask[-1])[1:].tolist() == kept
+    assert np.array_equal(mask[:-1], [each for each, _ in BODY])
+
+
+def test_a_model_that_is_vague_everywhere_keeps_its_last_slice():
+    assert trimmed([[(mask, 0.3) for mask, _ in BODY]], 1)[0, -1].any()
 
 
 @pytest.mark.parametrize("direction", [1, -1])
-@pytest.mark.parametrize(
-    ("levels", "dropped"),
-    [
-        ([0.5, 0.9, 0.9, 0.9, 0.9, 0.6], [5]),  # the base, and never the apex
-        ([0.9, 0.9, 0.9, 0.9, 0.9, 0.7], []),
-        ([0.6] * 6, []),  # vague everywhere
-    ],
-)
-def test_the_right_ventricle_loses_a_doubtful_basal_slice(levels, dropped, direction):
-    right = evidence_of([(ring(12), level) for level in levels][::direction])
-    beyond = beyond_a_chamber(right, evidence_of(BODY[::direction]), BaseRules())[0, ::direction]
-    assert np.flatnonzero(beyond).tolist() == dropped
+@pytest.mark.parametrize(("level", "kept"), [(0.6, False), (0.9, True)])
+def test_a_beat_ends_where_its_wall_is_open_and_unsure_in_diastole(level, kept, direction):
+    smaller = [(ring(radius), 0.95) for radius in (2, 5, 8, 9, 10, 11)]
+    aorta, outflow = (ring(7), 0.95), (ring(10, closed=0.4), level)
+    masks = trimmed([[*BODY, outflow, aorta]] * 3 + [[*smaller, aorta, aorta]] * 9, direction)
+    assert (masks == 1).any(axis=(2, 3)).tolist() == [[True] * 6 + [kept] * 2] * 12
 
 
-def test_a_cine_is_measured_on_frames_that_had_every_view(demo, monkeypatch):
-    volume, _ = beating_heart(Scanner(), [100, 0], np.arange(12) / 12)
-    segmenter = Segmenter(Model.load(demo / "global"), torch.device("cpu"))
-    found = segmenter.segment(volume).mask
-    monkeypatch.setattr(Views, "first", Views.averaged)
-    thorough = segmenter.segment(volume).mask
-    curve = np.count_nonzero(found == 1, axis=(1, 2, 3))
-    same = [np.array_equal(*pair) for pair in zip(found == 1, thorough == 1, strict=True)]
-    assert same[curve.argmax()] and same[curve.argmin()] and not all(same)
-    assert dice(found == 1, thorough == 1) > 0.97
+def smoothed(masks):
+    """One slice's frames."""
+    smoothing = Smoothing(np.count_nonzero(masks == 1, axis=(1, 2)), Rules())
+    shares = smoothing.averaged(ndimage.gaussian_filter(shares_of(masks), (0, 0, 1, 1)))
+    return smoothing.resized(to_mask(shares, ALL, ALL), shares, ALL)
 
 
-def test_a_referee_ends_the_ventricle_at_an_open_slice_that_the_model_itself_is_sure_of():
-    evidence = evidence_of([*BODY, (ring(22), 0.85), (ring(20, closed=0.6), 0.85), (ring(15), 0.85)])
-    assert not beyond_the_ventricle(evidence, BaseRules(), 10).any()
-    beyond = beyond_the_ventricle(
-        evidence, BaseRules(), 10, lambda frame, slices: np.where(slices < 8, 0.3, 0.9)
-    )
-    assert np.flatnonzero(beyond).tolist() == [7, 8]
+@given(st.integers(20, 35), st.floats(0.15, 0.5), st.sampled_from([0.8, 1]))
+def test_smoothing_keeps_the_volumes_at_ed_and_es(frames, shortening, covered):
+    radii = 18 * (1 - shortening * np.sin(np.pi * covered * np.arange(frames) / frames) ** 2)
+    masks = np.stack([ring(radius) for radius in radii])
+    before, after = (np.count_nonzero(each == 1, axis=(1, 2)) for each in (masks, smoothed(masks)))
+    assert np.abs(after - before).max() < 0.03 * before.max()
 
 
-def test_a_referee_leaves_the_last_slice_in_systole_to_the_site():
-    def refuses(frame, slices):
-        return np.zeros(len(slices))
-
-    outflow, smaller = (
-        (ring(20, closed=0.6), 0.85),
-        [(ring(radius), 0.95) for radius in (3, 8, 13, 16, 18, 19)],
-    )
-    for frames in ([[*smaller, outflow]], [[*BODY, SOUND], [*smaller, outflow]]):
-        assert not beyond_the_ventricle(evidence_of(*frames), BaseRules(), 10, refuses).any()
-    pair = evidence_of([*BODY, outflow], [*smaller, outflow])
-    assert beyond_the_ventricle(pair, BaseRules(), 10, refuses)[:, -1].all()
+def test_neighbours_restore_a_lost_right_ventricle_and_ignore_a_failed_frame():
+    masks = np.stack([ring(16, rv=10)] * 25)
+    masks[5], masks[15] = ring(16), 0
+    result = smoothed(masks)
+    assert dice(result[5] == 3, masks[4] == 3) > 0.9
+    assert not result[15].any() and dice(result[14] == 1, masks[14] == 1) > 0.99
 
 
-def test_a_package_keeps_its_referee_and_its_segmenter_asks_it(demo, heart, tmp_path):
-    model, volume = Model.load(demo / "global"), Volume(heart[0].voxels[[0, 4]], heart[0].spacing)
-    strict = model.description.model_copy(update={"base": BaseRules(refereed_below=1)})
-    blind = {name: values * ("output_block" not in name) for name, values in model.weights.items()}
-    slices = []
-    for referee in ({}, model.weights, blind):
-        Model(strict, model.weights, referee).save(tmp_path)
-        found = Segmenter(Model.load(tmp_path), torch.device("cpu")).segment(volume)
-        slices.append((found.mask == 1).any(axis=(0, 2, 3)).sum())
-    assert slices[0] == slices[1] > slices[2]
-
-
-def test_the_base_neither_flickers_nor_rises_in_systole():
-    smaller = [(ring(radius), 0.95) for radius in (3, 8, 13, 16, 18, 19)]
-    frames = [[*BODY, SOUND, ATRIUM]] * 3 + [[*smaller, SOUND, SOUND]] * 9
-    frames[6] = [*smaller, ATRIUM, NOTHING]
-    beyond = beyond_the_ventricle(evidence_of(*frames), BaseRules(), 10)
-    assert beyond[:, -1].all()
-    assert not beyond[:, :-1].any()
-
-
-def test_confidence_falls_with_the_probabilities_and_with_an_open_wall():
-    evidence = evidence_of([(ring(20), 1)], [(ring(20), 0.6)], [(ring(20, closed=0.25), 1)])
-    assert evidence.confidence(has_wall=True) == pytest.approx([1, 0.75, 0.5], abs=0.02)
-    assert evidence.confidence(has_wall=False) == pytest.approx([1, 0.75, 1])
-
-
-def test_a_small_walled_cavity_is_more_like_the_ventricle_than_a_large_bare_one():
-    assert evidence_of([(ring(10), 0.9)]).likeness > evidence_of([(ring(25, closed=0.2), 0.9)]).likeness
-
-
-@pytest.mark.parametrize(
-    ("filled", "confidence", "accepted"), [(5, 0.85, True), (2, 0.85, False), (5, 0.6, False)]
-)
-def test_a_faint_cavity_on_half_the_slices_passes_if_it_is_convincing(
-    segmenter, filled, confidence, accepted
-):
-    mask = np.array([[ring(12)] * filled + [ring(0)] * (10 - filled)])
-    assert segmenter._search.accepts(mask, 0.68, confidence, (10, 1, 1)) == accepted
+def test_confidence_is_the_expected_dice():
+    regions = np.arange(100).reshape(10, 10) < np.reshape([90, 10], (1, 2, 1, 1))
+    support = Support.of(np.reshape([1, 0.6], (2, 1, 1)) * regions, regions)
+    assert support.by_slice[0] == pytest.approx([1, 0.75])
+    assert support.by_frame == pytest.approx([2 * 96 / 196])
 
 
 def test_a_short_ventricle_misses_its_base_only_if_the_stack_ends_on_a_mid_ventricular_slice():
@@ -213,8 +153,16 @@ def test_a_short_ventricle_misses_its_base_only_if_the_stack_ends_on_a_mid_ventr
 def test_frames_whose_blood_changes_in_brightness_are_no_cine(heart):
     volume, masks = heart
     gains = np.linspace(0.3, 2, len(masks))[:, None, None, None]
-    assert contrast_flags(volume.voxels * gains, masks) == []
-    assert contrast_flags(volume.voxels * np.where(masks == 1, gains, 1), masks) == ["not_a_cine"]
+    assert contrast_notes(volume.voxels * gains, masks) == []
+    (note,) = contrast_notes(volume.voxels * np.where(masks == 1, gains, 1), masks)
+    assert note.flag == "not_a_cine" and note.spoils_the_beat
+
+
+def test_a_cavity_that_papillary_muscles_fill_in_systole_is_still_a_cine(heart):
+    volume, masks = heart
+    voxels, core = volume.voxels.copy(), ndimage.binary_erosion(masks == 1, np.ones((1, 1, 5, 5)))
+    voxels[2:7][core[2:7]] //= 4
+    assert contrast_notes(voxels, masks) == []
 
 
 def test_a_teacher_shares_out_only_what_the_labels_leave():
@@ -245,74 +193,27 @@ def test_a_childs_heart_is_found_and_outlined(segmenter, heart):
     assert dice(found.mask[0] == 1, masks[0] == 1) > 0.9
 
 
-def test_an_infants_heart_is_found_only_by_magnifying_it(demo, heart):
-    model, (volume, masks) = Model.load(demo / "global"), heart
+def test_an_infants_heart_is_found(segmenter, heart):
+    volume, masks = heart
     infant = Volume(volume.voxels[4:5], tuple(np.multiply(volume.spacing, (0.7, 0.36, 0.36))))
-    scores = []
-    for rules in (SearchRules(), SearchRules(magnification=1)):
-        package = Model(model.description.model_copy(update={"search": rules}), model.weights)
-        found = Segmenter(package, torch.device("cpu")).segment(infant)
-        scores.append(dice(found.mask[0] == 1, masks[4] == 1))
-    assert scores[0] > max(0.85, scores[1] + 0.02)
-
-
-@pytest.mark.parametrize(
-    ("first", "radii", "confidence", "magnified"),
-    [
-        (14, [14] * 4, 0.95, True),
-        (14, [14] * 4, 0.75, False),
-        (18, [18] * 4, 0.95, False),  # 50 mm wide with its wall
-        (0, [30] * 4, 0.7, True),
-        (0, [9, 9, 0, 0], 0.8, False),  # a vessel
-    ],
-)
-def test_a_magnified_result_replaces_only_a_small_heart_or_none(
-    segmenter, monkeypatch, first, radii, confidence, magnified
-):
-    plain = Segmentation(np.array([[ring(first)] * 4]), confidence=0.8 * bool(first))
-    enlarged = Segmentation(np.array([[*map(ring, radii)]]), confidence=confidence)
-    monkeypatch.setattr(Segmenter, "_find", lambda self, volume, content, by=1: enlarged if by > 1 else plain)
-    found = segmenter.segment(Volume(np.zeros((1, 4, 100, 100)), (10, 1, 1)))
-    assert found is (enlarged if magnified else plain)
-
-
-def test_only_a_network_that_sees_hearts_in_black_is_given_no_retries(demo, segmenter):
-    trained = Model.load(demo / "global")
-    fresh = Model(trained.description, get_weights(trained.description.network.build()))
-    assert segmenter._description == trained.description
-    assert Segmenter(fresh, torch.device("cpu"))._description.search.magnification == 1
+    assert dice(segmenter.segment(infant).mask[0] == 1, masks[4] == 1) > 0.85
 
 
 def test_one_noisy_frame_lowers_the_confidence(segmenter, heart):
-    volume = heart[0]
-    pair = volume.voxels[[0, 4]].astype(np.float32)
-    assert segmenter.segment(Volume(pair, volume.spacing)).confidence > SURE
+    pair, spacing = heart[0].voxels[[0, 4]].astype(np.float32), heart[0].spacing
+    assert segmenter.segment(Volume(pair, spacing)).support[ALL[0]].by_frame.min() > Rules().sure_lv
     pair[1] += np.random.default_rng(0).normal(0, 0.4 * pair.max(), pair[1].shape)
-    assert segmenter.segment(Volume(pair, volume.spacing)).confidence < SURE
+    assert segmenter.segment(Volume(pair, spacing)).support[ALL[0]].by_frame.min() < Rules().sure_lv
 
 
-def test_of_two_rivals_the_one_with_a_right_ventricle_is_the_heart(monkeypatch):
-    settings = Settings(channels=(8, 8, 8))
-    weights = get_weights(build_network(settings.network, settings.channels, 3))
-    rule = Preprocessing(crop_size=96, spacing_mm=1)
-    model = Model.trained_with(settings, weights, rule, learnt=settings.structures)
-    stacks = {(30.0, 30.0): ring(16), (60.0, 60.0): ring(12, rv=12)}
-
-    def drawn(description, network, volume, crop):
-        mask = np.array([stacks[tuple(np.rint(crop.to_image([(crop.shape[0] - 1) / 2] * 2)))]] * 6)
-        shares = np.float32(mask[:, None] == np.arange(1, 4)[:, None, None])
-        seen = np.ones((100, 100), bool)
-        return SimpleNamespace(box=np.s_[:, :], seen=seen, is_cine=False, averaged=lambda frame: shares)
-
-    monkeypatch.setattr("fedlv.segmentation.segmenter.Views", drawn)
-    monkeypatch.setattr(HeartSearch, "likely_centres", lambda self, volume, content: [[*stacks]])
-    found = Segmenter(model, torch.device("cpu")).segment(Volume(np.zeros((1, 6, 100, 100)), (10, 1, 1)))
-    assert np.array_equal(found.mask[0, 0], ring(12, rv=12))
-
-
-def test_a_rejected_look_alike_does_not_hide_the_heart(segmenter, heart, monkeypatch):
-    volume, masks = heart
-    places = [[(3.0, 3.0)], [(3.0, 150.0), cavity_centre(masks[0])]]
-    monkeypatch.setattr(HeartSearch, "likely_centres", lambda self, volume, content: places)
-    found = segmenter.segment(Volume(volume.voxels[:1], volume.spacing)).mask[0]
-    assert dice(found == 1, masks[0] == 1) > 0.85
+def test_a_package_of_format_2_opens_with_its_checksum_and_todays_rules(demo, tmp_path):
+    model = Model.load(demo / "global")
+    Model(
+        model.description, model.weights, {f"referee/{key}": each for key, each in model.weights.items()}
+    ).save(tmp_path)
+    stored = read_json(tmp_path / "model.json") | {"format_version": 2, "search": {"rival": 0.6}, "base": {}}
+    del stored["rules"]
+    write_json(tmp_path / "model.json", stored)
+    opened = Model.load(tmp_path)
+    assert (opened.checksum(), opened.description.rules) == (stored["weights_sha256"], Rules())
+    assert opened.weights.keys() == model.weights.keys()

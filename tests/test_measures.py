@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
-from fedlv.measures.quality import curve_flags, stack_flags, value_flags
+from fedlv.anatomy import CAVITY
+from fedlv.measures.doubts import Places, gap_doubts, jump_doubts
+from fedlv.measures.quality import beat_notes, stack_flags, value_flags
 from fedlv.measures.volumes import Cycle, find_cycle
 
 CURVE = 110 + 40 * np.cos(2 * np.pi * np.arange(20) / 20)
@@ -9,11 +11,31 @@ CURVE = 110 + 40 * np.cos(2 * np.pi * np.arange(20) / 20)
 
 @pytest.mark.parametrize("wrong", [0, 2, 60, 400])
 def test_a_failed_frame_is_flagged_and_not_chosen(wrong):
-    assert curve_flags(CURVE) == []
+    places = Places(20, 2, False, {})
+    assert jump_doubts(CAVITY, np.outer(CURVE, [0.7, 0.3]), places) == []
     curve = CURVE.copy()
     curve[4] = wrong
     assert find_cycle(curve) == Cycle(ed_frame=0, es_frame=10)
-    assert curve_flags(curve) == ["volume_jump"]
+    (doubt,) = jump_doubts(CAVITY, np.outer(curve, [0.7, 0.3]), places)
+    assert (doubt.flag, doubt.frame, doubt.slice) == ("volume_jump", 4, 0)
+    assert doubt.sentence.endswith("most in slice 2 in frame 4.")
+
+
+def test_a_gap_says_where_and_how_much():
+    (doubt,) = gap_doubts(np.array([[0, 30, 0, 20, 0]]), 0, Places(1, 5, True, {}))
+    assert doubt.sentence == "The left ventricle is missing from slice 3, where about 25 ml would lie."
+
+
+BEAT = np.array([98, 96, 91, 87, 83, 81, 80, 80, 80, 81, 81, 82, 84, 86, 88, 92, 97, 100, 100, 99]) * 2.3
+
+
+@pytest.mark.parametrize(
+    ("frames", "lacks"),
+    [(range(20), None), (range(14), None), (range(-12, 8), None), (range(2, 12), "end-diastole")]
+    + [(frames, "end-systole") for frames in (range(6), range(10, 20))],
+)
+def test_a_beat_may_begin_anywhere_or_stop_in_diastole_but_needs_ed_and_es(frames, lacks):
+    assert [note.cause.rpartition("no ")[2] for note in beat_notes(BEAT[frames])] == [lacks] * bool(lacks)
 
 
 def test_mostly_failed_frames_give_no_cycle():
@@ -29,7 +51,6 @@ def test_mostly_failed_frames_give_no_cycle():
         ([0, 27, 28, 27, 25, 23, 20, 16, 9, 0], []),
         ([0, 27, 28, 27, 25, 24], ["misses_apex"]),
         ([25, 21, 16, 9, 0], ["misses_base"]),
-        ([27, 28, 0, 25, 23, 20, 16, 9], ["slice_gap"]),
     ],
 )
 def test_coverage_flags(radii, flags, direction):

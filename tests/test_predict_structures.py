@@ -9,28 +9,55 @@ from fedlv.anatomy import CAVITY, MYOCARDIUM, RIGHT_VENTRICLE, STRUCTURES
 from fedlv.data.images import Image
 from fedlv.data.images.notes import Concern, Note
 from fedlv.data.images.volume import Volume
+from fedlv.learning.rules import Rules
+from fedlv.measures.volumes import Cycle
 from fedlv.prediction.acquisition import Acquisition
-from fedlv.prediction.measurement import further_columns, measure
-from fedlv.segmentation.segmenter import Segmentation
+from fedlv.prediction.measurement import further_columns, measure_mask
+from fedlv.prediction.uncertainty import with_uncertainty
+from fedlv.segmentation.confidence import Segmentation, Support
 
 ALL = (CAVITY, MYOCARDIUM, RIGHT_VENTRICLE)
 
 
-def row(millilitres, structures=ALL, notes=()):
+def row(millilitres, structures=ALL, notes=(), **chosen):
     """Measure frames that hold so many voxels of 1 ml of each mask value."""
     mask = np.array(
         [np.repeat([*frame, 0], [*frame.values(), 1000 - sum(frame.values())]) for frame in millilitres],
         np.uint8,
     ).reshape(-1, 10, 10, 10)
     image = Image(Volume(mask, (10, 10, 10)), np.eye(4), None, notes)
-    return measure("scan", Segmentation(mask, confidence=1), image, structures, Acquisition())[0].row()
+    return measure_mask("scan", mask, image, structures, Acquisition(), cycles=chosen)[0].row()
 
 
-def test_the_right_ventricle_is_measured_at_the_left_ones_phases():
+def test_in_a_pair_the_right_ventricle_is_measured_at_the_left_ones_phases():
     cine = row([{1: 60, 2: 90, 3: 80}, {1: 150, 2: 100, 3: 160}])
     assert (cine["ef_percent"], cine["mass_g"], cine["ed_frame"]) == (60, 105, 1)
     assert (cine["rv_edv_ml"], cine["rv_esv_ml"], cine["rv_ef_percent"]) == (160, 80, 50)
     assert row([{1: 150, 2: 100, 3: 160}])["rv_ml"] == 160
+
+
+def test_in_a_cine_each_ventricle_has_its_own_frames_unless_a_reader_chooses():
+    frames = [
+        {1: left, 3: right} for left, right in ((150, 150), (100, 160), (60, 100), (90, 70), (140, 130))
+    ]
+    columns = ("ed_frame", "es_frame", "sv_ml", "rv_ed_frame", "rv_es_frame", "rv_sv_ml")
+    assert [row(frames)[each] for each in columns] == [0, 2, 90, 1, 3, 90]
+    assert [row(frames, rv=Cycle(0, 2))[each] for each in columns] == [0, 2, 90, 0, 2, 50]
+
+
+@pytest.mark.parametrize(("voxels", "flagged"), [(12, False), (45, True)])
+def test_an_unsure_basal_slice_says_what_hangs_on_it(voxels, flagged):
+    mask = np.uint8(np.arange(100).reshape(10, 10) < np.reshape([0, voxels, 60, 50, 30, 10], (1, 6, 1, 1)))
+    probability = mask * np.reshape([1, 0.6, 1, 1, 1, 1], (6, 1, 1))
+    image = Image(Volume(mask, (10, 10, 10)), np.eye(4), None)
+    found = Segmentation(mask, {CAVITY: Support.of(probability, mask == 1)})
+    plain, _ = measure_mask("scan", mask, image, (CAVITY,), Acquisition())
+    cells = with_uncertainty(plain, found, (10, 10, 10), Rules(), base_first=True).row()
+    assert (
+        cells["doubts"]
+        == f"The left ventricle may end below slice 2, and {voxels} ml hang on that basal slice."
+    )
+    assert ("uncertain" in cells["flags"]) == flagged
 
 
 @pytest.mark.parametrize(("structures", "flagged"), [(ALL[:2], False), (ALL, True)])
@@ -52,8 +79,16 @@ def test_a_further_structure_gets_its_columns(monkeypatch):
     [
         ([150, 120, 80, 60, 75, 100, 120, 125], (), None),  # prospective gating misses the atrial kick
         ([150, 60], (), None),
-        ([140, 150, 170], (), "incomplete_beat: the cavity begins at 140 ml and ends at 170 ml"),
-        ([150, 140, 120, 100, 85, 75], (), "incomplete_beat: the cavity begins at 150 ml and ends at 75 ml"),
+        (
+            [140, 150, 170],
+            (),
+            "incomplete_beat: the cavity begins at 140 ml and ends at 170 ml, with no end-systole",
+        ),
+        (
+            [150, 140, 120, 100, 85, 75],
+            (),
+            "incomplete_beat: the cavity begins at 150 ml and ends at 75 ml, with no end-systole",
+        ),
         ([150, 60], (Note(Concern.FRAME_ORDER, "why"),), "frames_out_of_order: why"),
     ],
 )

@@ -7,7 +7,8 @@ import numpy as np
 from scipy import ndimage
 
 from fedlv.anatomy import BACKGROUND, STRUCTURES, Structure
-from fedlv.data.images.volume import TOWARDS_APEX, Volume, volume_ml
+from fedlv.data.images.volume import TOWARDS_APEX, volume_ml
+from fedlv.data.labels.corrected import as_reference
 from fedlv.data.scan import LabelledBeat, LabelledScan
 from fedlv.files import atomic_writer, write_csv, write_json
 from fedlv.hospital.state import FORMAT_VERSION, SiteState
@@ -32,7 +33,6 @@ def evaluate(
     scores = []
     notable: list[tuple[ScanScore, LabelledScan, np.ndarray]] = []
     for beat in beats:
-        beat = beat if isinstance(beat, LabelledBeat) else _alone(beat)
         own, masks = score_beat("personalized", personalized, beat)
         scores += own
         notable += zip(own, (scan for _, scan in beat.scans), masks, strict=True)
@@ -66,18 +66,6 @@ def missed_cases(scores: Iterable[ScanScore]) -> list[tuple[str, str, str]]:
     return sorted(missed)
 
 
-def score_scan(
-    name: str, segmenter: Segmenter, scan: LabelledScan, *, oracle_crop: bool = True
-) -> tuple[ScanScore, np.ndarray]:
-    """`score_beat` of a lone frame."""
-    (score,), (mask,) = score_beat(name, segmenter, _alone(scan), oracle_crop=oracle_crop)
-    return score, mask
-
-
-def _alone(scan: LabelledScan) -> LabelledBeat:
-    return LabelledBeat(Volume(scan.image[None], scan.spacing), [(0, scan)])
-
-
 def score_beat(
     name: str, segmenter: Segmenter, beat: LabelledBeat, *, oracle_crop: bool = True
 ) -> tuple[list[ScanScore], list[np.ndarray]]:
@@ -86,7 +74,8 @@ def score_beat(
     centre = cavity_centre(beat.scans[0][1].mask)
     oracle = segmenter.segment_at(beat.volume, centre).mask if oracle_crop else None
     scores, masks = [], []
-    for frame, scan in beat.scans:
+    for frame, labelled in beat.scans:
+        scan = as_reference(labelled)
         stack = (frame, slice(len(scan.mask)))
         masks.append(predicted[stack].copy())
         structures = {

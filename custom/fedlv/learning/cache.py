@@ -14,7 +14,6 @@ from fedlv.files import atomic_writer, read_json, write_json
 from fedlv.learning.crops import Preprocessing, cavity_centre, content_box
 
 _LAYOUT_VERSION = 2
-_SOME_EMPTY = 0.02
 _MAX_SHARE_OF_GPU_MEMORY = 0.25
 
 
@@ -110,11 +109,6 @@ class SliceCache:
 
     def __len__(self) -> int:
         return len(self._places)
-
-    def shows_the_ends(self) -> bool:
-        """Whether enough slices lie past the ventricle to teach where it ends."""
-        empty = sum(int((self._read(rows)[:, 1].amax(dim=(1, 2)) == 0).sum()) for rows in self.in_order(64))
-        return empty >= _SOME_EMPTY * len(self)
 
     def in_order(self, batch_size: int) -> Iterator[np.ndarray]:
         """The row numbers of each batch."""

@@ -19,15 +19,16 @@ from fedlv.files import read_json, write_bytes, write_json
 from fedlv.histogram import coarse
 from fedlv.learning.architectures import NETWORKS
 from fedlv.learning.crops import Preprocessing
+from fedlv.learning.rules import Rules
 from fedlv.schema import Record
 from fedlv.settings import Settings, Structures, Width
 
 if TYPE_CHECKING:
     from torch import nn
 
-FORMAT_VERSION = 2
-_REFEREE = "referee/"  # begins the names of its weights in model.safetensors
-_Share = Annotated[float, Field(ge=0, le=1)]
+FORMAT_VERSION = 3
+# Format 2 held thresholds of rules that are gone, and the weights of a second network under this prefix.
+_RETIRED_KEYS, _RETIRED_WEIGHTS = ("search", "base"), "referee/"
 
 
 class NetworkDescription(Record):
@@ -45,57 +46,22 @@ class NetworkDescription(Record):
         return build_network(self.architecture, self.channels, len(self.outputs))
 
 
-class SearchRules(Record):
-    """How the heart is searched for, and what passes for one. docs/outputs.md explains each value."""
-
-    slices: int = Field(5, ge=1, le=64)
-    frames: int = Field(3, ge=1, le=64)
-    white_percentile: float = Field(97, gt=0, le=100)
-    other_white_percentiles: tuple[Annotated[float, Field(gt=0, le=100)], ...] = Field(
-        (85, 99.7), max_length=8
-    )
-    rival: _Share = 0.6
-    candidates: int = Field(3, ge=1, le=64)
-    min_peak: _Share = 0.05
-    possible_cavity: _Share = 0.1
-    min_cavity_ml: float = Field(3, ge=0)
-    most_slices: _Share = 0.6
-    min_confidence: _Share = 0.5
-    min_confidence_on_few_slices: _Share = 0.72
-    some_slices: _Share = 0.35
-    convincing: _Share = 0.78
-    magnification: float = Field(1.6, ge=1, le=4)
-    small_ventricle_mm: float = Field(45, ge=0)
-
-
-class BaseRules(Record):
-    """Which basal slices are the ventricle's. docs/method.md explains each value."""
-
-    closed: _Share = 0.75
-    partly_closed: _Share = 0.3
-    partial_area: _Share = 0.85
-    plausible: _Share = 0.6
-    sure: _Share = 0.8
-    valve_mm: float = Field(12, ge=0)
-    sure_past_the_valve: _Share = 0.9
-    wider_area: float = Field(1.05, ge=1)
-    sure_if_wider: _Share = 0.85
-    flaring_area: float = Field(1.8, ge=1)
-    sure_of_a_chamber: _Share = 0.8
-    refereed_below: _Share = 0.95
-    referee_agrees: _Share = 0.5
-
-
 class Description(Record):
     """The content of model.json. What format 1 did not state takes the value that it implied."""
 
     format_version: int = FORMAT_VERSION
     network: NetworkDescription
     preprocessing: Preprocessing
-    search: SearchRules = SearchRules()
-    base: BaseRules = BaseRules()
+    rules: Rules = Rules()
     labels: dict[str, int]
     provenance: dict[str, Any]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_2(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("format_version") == 2:
+            return {key: value for key, value in given.items() if key not in _RETIRED_KEYS}
+        return given
 
     @model_validator(mode="after")
     def _labels_are_outputs(self) -> Self:
@@ -123,15 +89,11 @@ class Description(Record):
 
 @dataclass(frozen=True)
 class Model:
-    """A model package in memory.
-
-    A model that was fine-tuned on no empty slices draws past the base. Its `referee` holds the weights from
-    before that, which are asked where the ventricle ends. Other models have none.
-    """
+    """A model package in memory. `retired` are stored weights that nothing uses, but its checksum counts."""
 
     description: Description
     weights: Weights
-    referee: Weights = field(default_factory=dict)
+    retired: Weights = field(default_factory=dict)
 
     @classmethod
     def trained_with(
@@ -141,7 +103,6 @@ class Model:
         preprocessing: Preprocessing,
         *,
         learnt: Iterable[str],
-        referee: Weights | None = None,
         **origin: Any,
     ) -> "Model":
         """`learnt` names the structures that some training label held; any other output means nothing."""
@@ -156,7 +117,7 @@ class Model:
             labels=_labels_of(learnt),
             provenance={"fedlv": __version__, **origin, "settings": settings.identity()},
         )
-        return cls(description, weights, referee or {})
+        return cls(description, weights)
 
     @property
     def structures(self) -> tuple[Structure, ...]:
@@ -168,17 +129,18 @@ class Model:
         return hashlib.sha256(self._stored()).hexdigest()
 
     def _stored(self) -> bytes:
-        return save(self.weights | {_REFEREE + name: values for name, values in self.referee.items()})
+        return save(self.weights | self.retired)
 
     def save(self, folder: Path) -> None:
         """Write the two files. Fine histograms and sites' marks, which earlier packages hold, stay out."""
         write_bytes(folder / "model.safetensors", self._stored())
-        described = self.description.model_dump(mode="json") | {"format_version": FORMAT_VERSION}
+        described: dict[str, Any] = self.description.model_dump(mode="json")
         for key in ("histogram", "site_histogram"):
             if described["preprocessing"][key]:
                 described["preprocessing"][key] = coarse(described["preprocessing"][key])
         described["provenance"].pop("cohorts", None)
-        write_json(folder / "model.json", described | {"weights_sha256": self.checksum()})
+        described |= {"format_version": FORMAT_VERSION, "weights_sha256": self.checksum()}
+        write_json(folder / "model.json", described)
 
     @classmethod
     def load(cls, folder: Path) -> "Model":
@@ -208,13 +170,10 @@ class Model:
             weights = load(content)
         except SafetensorError as error:
             raise UserError(f"{stored}: not a safetensors file ({error}). Copy the package again.") from None
-        referee = {
-            name.removeprefix(_REFEREE): weights.pop(name) for name in [*weights] if name.startswith(_REFEREE)
-        }
-        needed = _shapes(get_weights(description.network.build()))
-        if _shapes(weights) != needed or (referee and _shapes(referee) != needed):
+        retired = {name: weights.pop(name) for name in [*weights] if name.startswith(_RETIRED_WEIGHTS)}
+        if _shapes(weights) != _shapes(get_weights(description.network.build())):
             raise UserError(f"{stored}: does not fit the network in model.json. Copy the package again.")
-        return cls(description, weights, referee)
+        return cls(description, weights, retired)
 
 
 def _labels_of(structures: Iterable[str]) -> dict[str, int]:

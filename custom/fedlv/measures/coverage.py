@@ -19,9 +19,8 @@ _OUTER_AREA, _WALL_SHARE = 1.6, 0.9
 
 
 class Coverage(NamedTuple):
-    """`has_gap`: a slice has no cavity, between two that do."""
+    """Which ends of the ventricle lie beyond the stack."""
 
-    has_gap: bool
     misses_base: bool
     misses_apex: bool
 
@@ -49,7 +48,6 @@ def coverage_of(fullest: np.ndarray, emptiest: np.ndarray, spacing: Spacing) -> 
     depth = (np.average(np.arange(len(cavity)), weights=cavity) + 0.5) * slice_in_widths
     tip = cavity[-1] / cavity.max()
     return Coverage(
-        has_gap=bool(len(filled) <= np.ptp(filled)),
         misses_base=bool(cavity[0] and depth < _depth_needed(emptiest, spacing[0])),
         misses_apex=bool(tip > _OPEN or (tip > _TIP and length < _AT_THE_APEX + _FOR_ITS_CAVITY * tip)),
     )

@@ -10,16 +10,14 @@ from fedlv.anatomy import CAVITY
 from fedlv.data.images.notes import Concern, Note
 from fedlv.data.images.volume import Spacing
 from fedlv.measures.coverage import coverage_of
-from fedlv.measures.volumes import failed_frames
+from fedlv.measures.volumes import failed_frames, is_closed
 
-SURE = 0.86  # a segmentation with less confidence is uncertain
 _MIN_FRAMES_FOR_CONTRAST = 3
-_ALWAYS_BLOOD = 0.8  # cavity in this share of the frames in which any voxel is
-_STEADY_CONTRAST = 1.5
-_MIN_FRAMES_FOR_JUMPS = 10
-_JUMP = 0.3  # of the largest volume, from one frame to the next
-_MIN_FRAMES_FOR_A_BEAT = 5
-_OPEN_BEAT = 0.6  # of the stroke volume; prospective gating misses only the atrial kick
+_BLOOD_PERCENTILE = 95  # of the cavity, which in systole may be mostly papillary muscle
+_STEADY_CONTRAST = 1.7  # the public cines reach 1.4
+# Shares of the stroke volume: the least rise on either side of ES, and the refilling of a beat that may begin
+# steeply. A first step is steep at this share of the steepest.
+_TROUGH, _REFILLED, _STEEP = 0.05, 0.6, 0.75
 PLAUSIBLE = {
     "lv_ml": (8, 600),
     "edv_ml": (40, 600),
@@ -49,49 +47,48 @@ class Flag(StrEnum):
 def stack_flags(fullest: np.ndarray, spacing: Spacing, emptiest: np.ndarray | None = None) -> list[Flag]:
     """Judge the coverage of a (slices, rows, columns) mask with a cavity, or of a cine's at ED and ES."""
     found = coverage_of(fullest, fullest if emptiest is None else emptiest, spacing)
-    return list(compress((Flag.SLICE_GAP, Flag.MISSES_BASE, Flag.MISSES_APEX), found))
+    return list(compress((Flag.MISSES_BASE, Flag.MISSES_APEX), found))
 
 
-def contrast_flags(voxels: np.ndarray, mask: np.ndarray) -> list[Flag]:
+def contrast_notes(voxels: np.ndarray, mask: np.ndarray) -> list[Note]:
     """Blood is as bright in one frame of a cine as in the next. In a perfusion or mapping series it is not.
 
     Both arrays are (frames, slices, rows, columns). Each frame may be on a scale of its own.
     """
-    if len(mask) < _MIN_FRAMES_FOR_CONTRAST:
+    if len(mask) < _MIN_FRAMES_FOR_CONTRAST or not (pools := mask == CAVITY.value).any():
         return []
-    counts = sum((frame == CAVITY.value).astype(np.int16) for frame in mask)
-    if not np.any(counts):
-        return []
-    blood = counts >= _ALWAYS_BLOOD * np.max(counts)
-    slices = blood.any(axis=(1, 2))
+    areas = np.array([[np.count_nonzero(plane) for plane in pool] for pool in pools])
+    curve, slices = areas.sum(axis=1), areas.any(axis=0)
+    # Where the blood is too dark to be found, it still lies where it does in the other frames.
+    failed = failed_frames(curve)
+    stand_in = pools[np.where(failed, np.inf, curve).argmin()]
     contrasts = [
-        (np.median(frame[blood]) - low) / (pictures.mean() - low)
-        for frame in voxels
+        (np.percentile(frame[stand_in if is_lost else pool], _BLOOD_PERCENTILE) - low)
+        / (pictures.mean() - low)
+        for frame, pool, is_lost in zip(voxels, pools, failed, strict=True)
         if (pictures := frame[slices]).max() > (low := float(pictures.min()))
     ]
-    # These percentiles leave out a spoilt frame or two, which `curve_flags` reports.
+    # These percentiles leave out a spoilt frame or two, which are reported as a jump.
     dim, bright = np.percentile(contrasts, (15, 85))
-    return [Flag.NOT_A_CINE] if bright > _STEADY_CONTRAST * dim else []
-
-
-def curve_flags(curve: np.ndarray) -> list[Flag]:
-    """Judge the cavity's volume from frame to frame."""
-    jumps = len(curve) >= _MIN_FRAMES_FOR_JUMPS and np.abs(np.diff(curve)).max() > _JUMP * curve.max()
-    return [Flag.VOLUME_JUMP] if jumps or failed_frames(curve).any() else []
+    cause = "the blood's brightness changes from frame to frame, as in perfusion or mapping"
+    return [Note(Concern.NOT_A_CINE, cause)] if bright > _STEADY_CONTRAST * dim else []
 
 
 def beat_notes(curve: np.ndarray) -> list[Note]:
-    """A whole beat ends where it began, so its last volume leads to its first with no great jump."""
+    """A beat need not come full circle, as under prospective gating, but it must turn at ED and at ES."""
     sound = curve[~failed_frames(curve)]
-    if len(sound) < 3:
+    if len(sound) < 3 or is_closed(sound) or (stroke := np.ptp(sound)) <= _TROUGH * sound.max():
         return []
-    steps = np.diff(sound)
-    is_one_way = ((steps > 0).all() or (steps < 0).all()) and np.ptp(sound) > 0.05 * sound.max()
-    is_open = abs(sound[-1] - sound[0]) > max(_OPEN_BEAT * np.ptp(sound), 2 * np.abs(steps).max())
-    if is_one_way or (is_open and len(sound) >= _MIN_FRAMES_FOR_A_BEAT):
-        cause = f"the cavity begins at {sound[0]:.0f} ml and ends at {sound[-1]:.0f} ml"
-        return [Note(Concern.INCOMPLETE_BEAT, cause)]
-    return []
+    above = (sound if sound[0] > sound[-1] else sound[::-1]) - sound.min()  # from the fuller end
+    steps = np.diff(above)
+    if above[above.argmin() :].max() < _TROUGH * stroke:
+        lacks = "end-systole"
+    elif above.argmax() == 0 and steps[0] < _STEEP * steps.min() and above[-1] < _REFILLED * stroke:
+        lacks = "end-diastole"
+    else:
+        return []
+    cause = f"the cavity begins at {sound[0]:.0f} ml and ends at {sound[-1]:.0f} ml, with no {lacks}"
+    return [Note(Concern.INCOMPLETE_BEAT, cause)]
 
 
 def value_flags(values: Mapping[str, float], others: Mapping[str, float] | None = None) -> list[str]:

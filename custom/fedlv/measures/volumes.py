@@ -1,22 +1,16 @@
 """Volumes by summing voxels, and the end-diastolic and end-systolic frames of a cine."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from fedlv.data.images.volume import SHORT_AXIS_COSINE, TOWARDS_APEX, volume_ml  # noqa: F401
+from fedlv.data.images.volume import SHORT_AXIS_COSINE, TOWARDS_APEX
 
 MYOCARDIUM_G_PER_ML = 1.05
+WHOLE_BEAT_FRAMES = 10  # with fewer, a frame's neighbours say little about it
 # A heart cannot lose and regain this share of its volume within a frame or two.
 _FAILED_BELOW, _FAILED_ABOVE = 0.7, 1.35
-_MIN_FRAMES_FOR_NEIGHBOURS = 10
 _CLEAR_TAPER = 0.05  # how far the cavity's centre of mass lies from its middle, as a share of its length
-
-
-def widest(region: np.ndarray) -> float:
-    """The diameter, in pixels, of a disc as large as the largest plane of a boolean (..., rows, columns)."""
-    return 2 * math.sqrt(np.count_nonzero(region, axis=(-2, -1)).max() / math.pi)
 
 
 def base_comes_first(cavity: np.ndarray, affine: np.ndarray) -> bool:
@@ -46,12 +40,17 @@ def failed_frames(curve: np.ndarray) -> np.ndarray:
     """Which frames of a volume curve are nearly empty, or far from those around them in the cycle."""
     failed = curve <= 0.05 * np.median(curve[curve > 0]) if curve.any() else np.ones(len(curve), bool)
     kept = curve[~failed]
-    if len(kept) >= _MIN_FRAMES_FOR_NEIGHBOURS:
+    if len(kept) >= WHOLE_BEAT_FRAMES:
         usual = np.median([np.roll(kept, shift) for shift in range(-2, 3)], axis=0)
         # A small, quick ventricle has a deep trough; measured against its whole volume the dip is slight.
         large = np.abs(kept - usual) > 0.15 * np.median(kept)
         failed[~failed] = large & ((kept < _FAILED_BELOW * usual) | (kept > _FAILED_ABOVE * usual))
     return failed
+
+
+def is_closed(curve: np.ndarray) -> bool:
+    """Whether the last volume leads to the first, as it need not under prospective gating."""
+    return len(curve) > 2 and bool(abs(curve[-1] - curve[0]) <= np.abs(np.diff(curve)).max())
 
 
 def find_cycle(curve: np.ndarray) -> Cycle | None:

@@ -1,6 +1,6 @@
 """One row of measurements.csv, computed from a segmentation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,21 +8,13 @@ import numpy as np
 
 from fedlv.anatomy import CAVITY, MYOCARDIUM, STRUCTURES, Structure, structures_named
 from fedlv.data.images import Image
+from fedlv.data.images.notes import Concern, Note
 from fedlv.data.images.volume import volume_ml
-from fedlv.measures.doubts import Doubt
-from fedlv.measures.quality import (
-    SURE,
-    Flag,
-    beat_notes,
-    contrast_flags,
-    curve_flags,
-    stack_flags,
-    value_flags,
-)
+from fedlv.measures.doubts import Doubt, Places, gap_doubts, jump_doubts
+from fedlv.measures.quality import Flag, beat_notes, stack_flags, value_flags
 from fedlv.measures.thickness import SEGMENT_COLUMNS, WALL_COLUMNS, wall_columns
-from fedlv.measures.volumes import MYOCARDIUM_G_PER_ML, Cycle, ejection_fraction, find_cycle
+from fedlv.measures.volumes import MYOCARDIUM_G_PER_ML, Cycle, base_comes_first, ejection_fraction, find_cycle
 from fedlv.prediction.acquisition import FUNCTION_COLUMNS, Acquisition
-from fedlv.segmentation.segmenter import Segmentation
 
 LEADING_COLUMNS = (
     *("scan", "lv_ml", "edv_ml", "esv_ml", "sv_ml", "ef_percent", "mass_g", "ed_frame", "es_frame", "flags"),
@@ -104,8 +96,16 @@ class Measurement:
 
     def row(self) -> dict[str, Any]:
         """Its cells by column."""
-        cells = {name: value for name, value in vars(self).items() if name not in ("others", "doubts")}
-        return {**self.others, **cells, "flags": "; ".join(self.flags)}
+        cells = {name: value for name, value in vars(self).items() if name != "others"}
+        doubts = " ".join(doubt.sentence for doubt in self.doubts)
+        return {**self.others, **cells, "flags": "; ".join(self.flags), "doubts": doubts}
+
+    def doubting(self, doubts: Iterable[Doubt]) -> "Measurement":
+        """The same, with these doubts too and the flags that they raise."""
+        every = sorted(dict.fromkeys([*self.doubts, *doubts]), key=lambda doubt: (not doubt.flag, -doubt.ml))
+        named = {flag.partition(":")[0] for flag in self.flags}
+        raised = sorted({doubt.flag for doubt in every if doubt.flag} - named)
+        return replace(self, flags=(*self.flags, *raised), doubts=tuple(every))
 
     def summary(self) -> str:
         """One line for a terminal or a picture's title."""
@@ -125,28 +125,16 @@ def further_columns() -> list[str]:
     """A measurement's columns after the leading ones, whichever structures the model knows."""
     structures = _further(structures_named(STRUCTURES))
     volumes = [column for structure in structures for column in _columns(structure).values()]
-    return ["confidence", "patient_id", "study_date", *volumes, *FUNCTION_COLUMNS, *WALL_COLUMNS, "series"]
-
-
-def measure(
-    name: str,
-    segmentation: Segmentation,
-    image: Image,
-    structures: Sequence[Structure],
-    acquisition: Acquisition,
-    cycle: Cycle | None = None,
-) -> tuple[Measurement, np.ndarray]:
-    """`measure_mask` of a segmentation."""
-    cycles = {CAVITY.name: cycle} if cycle else {}
-    found, curve = measure_mask(name, segmentation.mask, image, structures, acquisition, cycles=cycles)
-    if found.failed:
-        return found, curve
-    if refusals := contrast_flags(image.volume.voxels, segmentation.mask):
-        return Measurement(name, flags=(*map(str, image.notes), *refusals), series=found.series), curve
-    flags = [Flag.UNCERTAIN] * (segmentation.confidence < SURE)
-    flags += [Flag.AT_CROP_EDGE] * segmentation.touches_crop_edge
-    others = {**found.others, "confidence": round(segmentation.confidence, 2)}
-    return replace(found, flags=(*found.flags, *flags), others=others), curve
+    return [
+        "confidence",
+        "patient_id",
+        "study_date",
+        *volumes,
+        *FUNCTION_COLUMNS,
+        *WALL_COLUMNS,
+        "series",
+        "doubts",
+    ]
 
 
 def measure_mask(
@@ -158,16 +146,20 @@ def measure_mask(
     *,
     cycles: Mapping[str, Cycle] | None = None,
     doubts: Sequence[Doubt] = (),
+    base_first: bool | None = None,
 ) -> tuple[Measurement, np.ndarray]:
     """The row of a (frames, slices, rows, columns) mask, whoever drew it, and the cavity's ml in each frame.
 
     `cycles` fixes ED and ES for the ventricles that it names; the others' are their fullest and emptiest
-    frames. `doubts` are the model's that still stand. Those that the mask itself gives are added.
+    frames. `doubts` are the model's that still stand. Those that the mask itself gives are added, and count
+    the slices from the end that `base_first` names or, without it, from the cavity's wider end.
     """
     spacing = image.volume.spacing
-    curves = {
-        each: np.array([volume_ml(frame == each.value, spacing) for frame in mask]) for each in structures
+    slice_ml = {
+        each: np.array([[volume_ml(plane, spacing) for plane in frame == each.value] for frame in mask])
+        for each in structures
     }
+    curves = {each: volumes.sum(axis=1) for each, volumes in slice_ml.items()}
     curve, notes = curves[CAVITY], list(image.notes)
     if CAVITY.name not in (cycles or {}) and not any(note.spoils_the_beat for note in notes):
         notes += beat_notes(curve)
@@ -177,29 +169,34 @@ def measure_mask(
     blank = Measurement(
         name, series=image.series(), patient_id=acquisition.patient_id, study_date=acquisition.study_date
     )
-    no_heart = not curve.any() or (len(curve) > 1 and not cycle)
-    refusals = [Flag.NO_HEART] if no_heart else []
+    refusals = [Flag.NO_HEART] * (not curve.any() or (len(curve) > 1 and not cycle))
     if refusals or any(note.spoils_the_beat for note in notes):
         return replace(blank, flags=(*flags, *refusals)), curve
+    if image.is_ed_and_es and cycle and cycle.ed_frame == 1:
+        flags.append(
+            str(Note(Concern.PHASES_SWAPPED, "the file given as ES is the fuller, and is measured as ED"))
+        )
     found = {each: _quantities(each, curves[each], cycles.get(each.name, cycle)) for each in structures}
     values: dict[str, Any] = {"lv_ml" if key == "ml" else key: value for key, value in found[CAVITY].items()}
     values |= found.get(MYOCARDIUM, {})
     others = {
         _columns(each)[key]: value for each in _further(structures) for key, value in found[each].items()
     }
-    has_gap = any(note.flag == Flag.SLICE_GAP for note in image.notes)
-    at_ed = mask[cycle.ed_frame if cycle else 0]
-    coverage = stack_flags(at_ed, spacing, mask[cycle.es_frame] if cycle else None)
+    ed_frame = cycle.ed_frame if cycle else 0
     flags += [
-        *map(str, doubts),
-        *(flag for flag in coverage if not (has_gap and flag == Flag.SLICE_GAP)),
-        *curve_flags(curve),
+        *stack_flags(mask[ed_frame], spacing, mask[cycle.es_frame] if cycle else None),
         *value_flags(values, others),
         *(f"{Flag.NOT_FOUND}: {each.title}" for each in structures if not found[each]),
     ]
-    others |= acquisition.function(values | others, curve)
-    others |= wall_columns(at_ed, image.affine)
-    return replace(blank, **values, flags=tuple(flags), others=others, doubts=tuple(doubts)), curve
+    others |= acquisition.function(values | others, curve) | wall_columns(mask[ed_frame], image.affine)
+    if base_first is None:
+        base_first = base_comes_first(mask[curve.argmax()] == CAVITY.value, image.affine)
+    places = Places(len(mask), mask.shape[1], base_first, cycles)
+    own = gap_doubts(slice_ml[CAVITY], ed_frame, places)
+    for each in structures:
+        if each.name in cycles:
+            own += jump_doubts(each, slice_ml[each], places)
+    return replace(blank, **values, flags=tuple(flags), others=others).doubting([*doubts, *own]), curve
 
 
 def _cycles(curves: Mapping[Structure, np.ndarray], chosen: Mapping[str, Cycle]) -> dict[str, Cycle]:

@@ -12,13 +12,13 @@ from fedlv.data.images import Image, read_image
 from fedlv.data.images.mixed_axes import check_axes, check_taper, order_notes
 from fedlv.data.images.volume import Volume
 from fedlv.errors import UserError
-from fedlv.learning.device import choose_device
 from fedlv.learning.package import Model
+from fedlv.measures.quality import contrast_notes
 from fedlv.measures.volumes import base_comes_first
 from fedlv.prediction.acquisition import Acquisition
-from fedlv.prediction.measurement import Measurement, measure
+from fedlv.prediction.measurement import Measurement, measure_mask
 from fedlv.prediction.studies import Study
-from fedlv.segmentation.segmenter import Segmenter
+from fedlv.prediction.uncertainty import with_uncertainty
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,10 @@ class Predictor:
     """A model package, loaded once on its `device`. Calling it writes nothing."""
 
     def __init__(self, model: str | Path, *, device: str = "auto") -> None:
+        # Here, so that the commands which only measure start without torch.
+        from fedlv.learning.device import choose_device
+        from fedlv.segmentation.segmenter import Segmenter
+
         package = Model.load(Path(model))
         self.path = Path(model).resolve()
         self.checksum = package.checksum()
@@ -85,6 +89,9 @@ class Predictor:
         acquisition, mask = study.acquisition(image), segmentation.mask
         if not image.sources:
             check_taper(image.volume, mask[0] == CAVITY.value)
-        measurement, curve = measure(study.name, segmentation, image, structures, acquisition)
+        image = replace(image, notes=(*image.notes, *contrast_notes(image.volume.voxels, mask)))
+        measurement, curve = measure_mask(study.name, mask, image, structures, acquisition)
         base_first = base_comes_first(mask[curve.argmax()] == CAVITY.value, image.affine)
+        spacing, rules = image.volume.spacing, self._segmenter.rules
+        measurement = with_uncertainty(measurement, segmentation, spacing, rules, base_first=base_first)
         return Prediction(measurement, mask, curve, image, structures, acquisition, base_first)

@@ -19,18 +19,21 @@ def to_mask(shares: np.ndarray, outputs: Sequence[Structure], learnt: Collection
 
     `shares` is (slices, outputs, rows, columns). An output that is not `learnt` counts as background.
     """
-    mask = np.zeros(shares[:, 0].shape, np.uint8)
-    highest = shares.max(axis=1)
-    found = highest > 1 - shares.sum(axis=1)
-    if not found.any():
-        return mask
-    regions = {each: found & (shares[:, number] == highest) for number, each in enumerate(outputs)}
-    pool = _chamber(regions[CAVITY], 1)
+    likeliest, highest = np.zeros(shares[:, 0].shape, np.uint8), 1 - shares.sum(axis=1)
+    for number, structure in enumerate(outputs):
+        likeliest[shares[:, number] > highest] = structure.value
+        highest = np.maximum(highest, shares[:, number])
+    return tidied(likeliest, [each for each in outputs if each in learnt])
+
+
+def tidied(drawn: np.ndarray, structures: Sequence[Structure]) -> np.ndarray:
+    """These structures of a (slices, rows, columns) mask, each after its clean-up rule."""
+    mask, pool = np.zeros_like(drawn), _chamber(drawn == CAVITY.value, 1)
     if not pool.any():
         return mask
     # The cavity comes last, so that nothing is left inside it.
-    for structure in reversed([each for each in outputs if each in learnt]):
-        region = regions[structure]
+    for structure in reversed(structures):
+        region = drawn == structure.value
         if structure is CAVITY:
             region = pool
         elif structure.clean_up == "chamber":
@@ -44,9 +47,7 @@ def to_mask(shares: np.ndarray, outputs: Sequence[Structure], learnt: Collection
 
 def rim_of(region: np.ndarray) -> np.ndarray:
     """The pixels just outside a boolean (slices, rows, columns) region, within each slice."""
-    padded = np.pad(region, ((0, 0), (1, 1), (1, 1)))
-    beside = padded[:, :-2, 1:-1] | padded[:, 2:, 1:-1] | padded[:, 1:-1, :-2] | padded[:, 1:-1, 2:]
-    return beside & ~region
+    return ndimage.binary_dilation(region, _IN_PLANE) & ~region
 
 
 def _chamber(region: np.ndarray, crumb: float) -> np.ndarray:
@@ -84,9 +85,9 @@ def _without_holes(region: np.ndarray) -> np.ndarray:
 
 
 def _largest_component(region: np.ndarray) -> np.ndarray:
-    """Components reach across one empty slice, so that a spoilt slice does not halve a heart."""
-    bridged = region.copy()
-    for index in np.flatnonzero(~region[1:-1].any(axis=(1, 2))) + 1:
-        bridged[index] = region[index - 1] & region[index + 1]
-    pieces = label_components(bridged) * region
-    return pieces == 1 + np.bincount(pieces.ravel(), minlength=2)[1:].argmax()
+    """Components reach across empty slices, so that spoilt slices do not halve a heart."""
+    filled, kept = region.any(axis=(1, 2)), np.zeros_like(region)
+    if filled.any():
+        pieces = label_components(region[filled])
+        kept[filled] = pieces == 1 + np.bincount(pieces.ravel())[1:].argmax()
+    return kept

@@ -1,6 +1,6 @@
 """Scoring models on a site's scans. What is kept here is per patient, and never leaves the site."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -22,18 +22,25 @@ _WORST_CASES = 3
 
 
 def evaluate(
-    personalized: Segmenter,
+    personalized: Segmenter | Mapping[str, Segmenter],
     shared: Segmenter | None,
     beats: Iterable[LabelledBeat],
     state: SiteState,
     *,
     phantom: bool,
 ) -> list[ScanScore]:
-    """Score the site's model and the global one, and keep slices of the former's worst and best cases."""
+    """Score the site's model and the global one, and keep slices of the former's worst and best cases.
+
+    In cross-validation, the site's model is another for each subject.
+    """
+
+    def model_for(scan: LabelledScan) -> Segmenter:
+        return personalized[scan.scan.subject] if isinstance(personalized, Mapping) else personalized
+
     scores = []
     notable: list[tuple[ScanScore, LabelledScan, np.ndarray]] = []
     for beat in beats:
-        own, masks = score_beat("personalized", personalized, beat)
+        own, masks = score_beat("personalized", model_for(beat.scans[0][1]), beat)
         scores += own
         notable += zip(own, (scan for _, scan in beat.scans), masks, strict=True)
         notable.sort(key=lambda case: case[0].lv_dice)
@@ -43,7 +50,7 @@ def evaluate(
         elif shared:
             scores += score_beat("global", shared, beat)[0]
     with atomic_writer(state.slices) as file:
-        np.savez_compressed(file, *(_review_slices(personalized, scan, mask) for _, scan, mask in notable))
+        np.savez_compressed(file, *(_review_slices(model_for(scan), scan, mask) for _, scan, mask in notable))
     rows = [score.row() for score in scores]
     write_csv(state.scores.with_suffix(".csv"), columns_of(rows), rows)
     reviewed = [score.row() for score, *_ in notable]

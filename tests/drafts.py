@@ -36,6 +36,9 @@ def statements(results, trained, tested):
         f"A segmentation model…({titles}) was trained…on {trained} subjects at {len(given.sites)} sites, "
         f"and tested on {tested} other subjects ({2 * tested} scans)."
     )
+    if all(cohorts := [site.get("cohort") for site in results["sites"].values()]):
+        validated = sum(each["subjects"] for each in cohorts) - trained - tested
+        yield f"The other {validated} served for validation…"
     if results["overall"]["personalized"]["lv"]["dice"] is None:
         yield f"The test scores of {', '.join(given.sites)} were withheld…"
     yield f"Unless it gave its own split, each site divided…(seed {given.split_seed})."
@@ -54,8 +57,10 @@ def statements(results, trained, tested):
         f"It was trained for {length} with Dice and cross-entropy loss, "
         f"{'Muon (Jordan et al., 2024)…and ' * muon}Adam (Kingma and Ba, 2015){' for the rest' * muon}, "
         f"a {given.schedule}…{given.learning_rate}…batches of {given.batch_size} slices "
-        f"and {'no ' * (not given.augment)}augmentation (seed {given.seed})."
+        f"and {'no ' * (not given.augment)}augmentation{' by rotation…' * given.augment} (seed {given.seed})."
     )
+    if given.method != "incremental":
+        yield "In a round, a site made at most one pass over its slices."
     averaged = "The method was federated averaging (McMahan et al., 2017)…"
     yield averaged * (given.method in ("own-contours", "fedavg")) + METHODS[given.method]
     if given.proximal_mu:
@@ -85,14 +90,16 @@ def statements(results, trained, tested):
         yield "A site kept its personalised model only if that validated better…"
     elif method.has_global_model:
         yield "Every site used the global model as it was."
-    yield "A mask was made without the label. The network searched…in " + (
+    yield "A mask was made without the label…pair. The network searched…in " + (
         "several mirrored views…" if given.test_time_flips else "one view."
     )
+    yield "In a cine each frame had one view…"
     yield "On the scan's own grid each voxel took the likeliest class. Each chamber kept…"
-    yield (
-        "Dice and the 95th-percentile Hausdorff distance…1.05 g/ml for the mass. A missed scan scored Dice 0…"
-    )
-    yield "Sites reported only means…privacy. From these were pooled…(Bland and Altman, 1986)…"
+    yield ("Dice and the 95th-percentile Hausdorff distance…1.05 g/ml for the mass. A scan…was missed…")
+    if any(site["personalized"]["edv"]["signed"] for site in results["sites"].values()):
+        yield "Of the test scores, sites reported…privacy. From these were pooled…(Bland and Altman, 1986)…"
+    else:
+        yield "Of the test scores, sites reported only means."
     yield (
         "The study ran on NVIDIA FLARE (Roth et al., 2022) and used MONAI (Cardoso et al., 2022). Versions:…"
     )

@@ -171,6 +171,8 @@ def test_a_total_names_the_sites_that_it_leaves_out_and_the_models_are_paired(tm
         "In the labels of small, papillary muscles count as myo",
     ):
         assert words in page
+    assert "The row of all scans leaves out small, tiny." in page
+    assert "the agreement leave out small, tiny" in page
     assert page.count("Test subjects of tiny may have trained") == 2
     assert "privacy floor is the fewest subjects" in page
 

@@ -13,6 +13,11 @@ from fedlv.report.wording import TextTable, figure, heading, with_interval
 
 _MEAN, _BIAS, _LOWER, _UPPER, _ERROR = "mean", "bias", "lower_limit", "upper_limit", "mean_absolute_error"
 
+_INTERVALS = (
+    " In brackets: 95 % confidence intervals, by Student's t for the bias and the limits, and by bootstrap "
+    "for the mean absolute error."
+)
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -97,7 +102,7 @@ def agreement_tables(scores: Sequence[ScanScore], *, intervals: bool = True) -> 
             "Agreement: model minus label",
             "The bias is the mean difference, and 95 % of differences lie between the limits. A measure "
             "needs labels on every slice, at ED, ES or both. A subject that the model missed is left out, "
-            "as the count shows." + " In brackets: 95 % confidence intervals." * intervals,
+            "as the count shows." + _INTERVALS * intervals,
             ["", "Subjects", "Bias", "Lower limit", "Upper limit", "Mean absolute error"],
             [each.cells(intervals=intervals) for each in indices],
         ),

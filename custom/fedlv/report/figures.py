@@ -27,9 +27,11 @@ CAPTIONS = {
     "line is the bias, and the dashed lines are the 95 % limits of agreement: the bias ± 1.96 standard "
     "deviations.",
     "histograms": "The mean grey-level histogram of the training crops, in 32 groups from black (0) to white "
-    "(1). A dashed line is the global histogram, the mean over the sites.",
+    "(1). A dashed line is the global histogram, to which the sites match theirs. Where sites are shown, "
+    "the panels give them before and after that.",
     "learning-curves": "Each site's mean Dice on its validation subjects, in crops centred on the label, and "
-    "its mean training loss, by round. Black is the mean over all validation scans.",
+    "its mean training loss, by round. Black is the mean over all validation scans. The Dice axis "
+    "may start at 0.5.",
 }
 
 

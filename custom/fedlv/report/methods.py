@@ -7,6 +7,8 @@ from fedlv.anatomy import structures_named
 from fedlv.methods import METHODS
 from fedlv.papillary import convention_in, papillary_note_for_sites
 from fedlv.report.html import render
+from fedlv.report.paper import agreement_gaps
+from fedlv.report.score_tables import ScoreSheet
 from fedlv.settings import Settings
 
 # A draft lists those that it names.
@@ -81,6 +83,7 @@ def draft_methods(results: Mapping[str, Any]) -> str:
     tested = {name: site["personalized"]["lv"] for name, site in sites.items()}
     # fedlv 0.1.0 did not list a site's structures.
     labelled = {name for site in sites.values() for name in site.get("structures", settings.structures)}
+    cohorts = [site.get("cohort") for site in sites.values()]
     text = render(
         "methods.txt",
         results=results,
@@ -91,6 +94,8 @@ def draft_methods(results: Mapping[str, Any]) -> str:
         structures=[each.title for each in structures_named(labelled)],
         test_subjects=sum(each.get("subjects", 0) for each in tested.values()),
         test_scans=sum(each["scans"] for each in tested.values()),
+        subjects=sum(each["subjects"] for each in cohorts) if all(cohorts) else None,
+        agreement_gaps=agreement_gaps(ScoreSheet.from_results(results)),
         untested=[name for name, each in tested.items() if not each["scans"]],
         withholding=[name for name, each in tested.items() if each["scans"] and each["dice"] is None],
         exposure=exposure_note(results),

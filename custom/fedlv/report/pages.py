@@ -22,13 +22,24 @@ from fedlv.report.evaluation import EVALUATION, Evaluation
 from fedlv.report.html import PAGE, write_page
 from fedlv.report.methods import aggregation_note, draft_methods, exposure_note, papillary_note_of
 from fedlv.report.overlays import overlay_sheet
-from fedlv.report.paper import agreements, cohort_table, overall_tables, paired_tables, write_paper
+from fedlv.report.paper import (
+    agreement_gaps,
+    agreements,
+    cohort_table,
+    overall_tables,
+    paired_tables,
+    write_paper,
+)
 from fedlv.report.revisions import write_keeping_earlier
 from fedlv.report.score_tables import ScoreSheet
 from fedlv.report.wording import TextTable
 from fedlv.workers import in_order, workers_for
 
-_OUTCOMES = {True: "keeps its personalised model", False: "keeps the model as trained", None: "withheld"}
+_OUTCOMES = {
+    True: "keeps its personalised model",
+    False: "keeps the model from before personalising",
+    None: "withheld",
+}
 
 
 def write_reports(folder: Path) -> list[Path]:
@@ -63,8 +74,11 @@ def write_federation_page(folder: Path) -> Path:
         "learning-curves": figures.learning_curves(results["rounds"], settings["sites"]),
     }
     files = {f"{name}.svg": svg for name, svg in drawn.items() if svg}
-    captions = "".join(f"{name}: {figures.CAPTIONS[Path(name).stem]}\n" for name in files)
-    files |= {"captions.txt": captions.encode(), "methods.txt": methods.encode()}
+    captions = dict(figures.CAPTIONS)
+    if gaps := agreement_gaps(sheet):
+        captions["agreement"] += f" The row of all scans leaves out {gaps}."
+    listed = "".join(f"{name}: {captions[Path(name).stem]}\n" for name in files)
+    files |= {"captions.txt": listed.encode(), "methods.txt": methods.encode()}
     write_keeping_earlier(folder / "paper", lambda staged: write_paper(staged, results, files))
     return write_page(
         folder / PAGE,
@@ -74,7 +88,7 @@ def write_federation_page(folder: Path) -> Path:
         centralised="centralised" in (settings.get("method"), settings.get("workflow")),
         aggregation=aggregation_note(results),
         papillary_note=papillary_note_of(results),
-        captions=figures.CAPTIONS,
+        captions=captions,
         exposure=exposure_note(results),
         sheet=sheet,
         overall=overall_tables(sheet),

@@ -20,8 +20,8 @@ _Row = dict[str, Any]
 _LEFT_OUT = "Sites left out"
 _INTERVALS = "In brackets: 95 % confidence intervals, by Student's t."
 _MEANS_NOTE = (
-    f"{_INTERVALS} SD is the standard deviation between subjects. A site that has the labels is left out of "
-    f"a figure if too few of its subjects stand behind that. {FLOOR_NOTE}"
+    f"{_INTERVALS} SD is the standard deviation between n subjects. A site that has the labels is left out "
+    f"of a figure if too few of its subjects stand behind that. {FLOOR_NOTE}"
 )
 _AGREEMENT_NOTE = (
     f"The bias is the mean difference, and 95 % of differences lie between the limits. {_INTERVALS} For "
@@ -112,13 +112,24 @@ def _lacking_bias(sheet: ScoreSheet, model: str, index: Index) -> str:
     return _left_out(sheet, model, _error_key(index), lambda own: own.errors[index.key].signed)
 
 
+def agreement_gaps(sheet: ScoreSheet) -> str | None:
+    """The sites that the pooled agreement leaves out, or None if no site sent any."""
+    indices = agreements(sheet.total["personalized"])
+    lacking = {name for index in indices for name in _lacking_bias(sheet, "personalized", index).split(", ")}
+    return ", ".join(sorted(lacking - {""})) if indices else None
+
+
 def overall_tables(sheet: ScoreSheet) -> list[TextTable]:
     """Over all sites: every mean with its spread and interval, and the agreement of each index."""
     means, limits = [], []
     for model, words in sheet.models.items():
         for key, each in means_of(sheet.total[model]).items():
             if each.estimate:
-                sd = f"{each.spread.sd:.{each.digits}f} ({each.spread.subjects})" if each.spread else WITHHELD
+                sd = (
+                    f"{each.spread.sd:.{each.digits}f}, n = {each.spread.subjects}"
+                    if each.spread
+                    else WITHHELD
+                )
                 mean = with_interval(each.estimate, f".{each.digits}f")
                 left_out = (_lacking(sheet, model, key, part) or "none" for part in ("mean", "spread"))
                 means.append([each.title, words, str(each.subjects), mean, sd, *left_out])
@@ -137,7 +148,7 @@ def overall_tables(sheet: ScoreSheet) -> list[TextTable]:
         TextTable(
             "All sites: means with their spread",
             _MEANS_NOTE,
-            ["", "Model", "Subjects", "Mean", "SD (subjects)", f"{_LEFT_OUT} of the mean", "Of the SD"],
+            ["", "Model", "Subjects", "Mean", "SD", f"{_LEFT_OUT} of the mean", "Of the SD"],
             _grouped(means),
         ),
         *paired_tables(sheet),
@@ -151,12 +162,14 @@ def overall_tables(sheet: ScoreSheet) -> list[TextTable]:
 
 
 def paired_tables(sheet: ScoreSheet) -> list[TextTable]:
-    """The table of the personalised minus the global model's scores, unless there is no difference."""
+    """The table of the personalised minus the global model's scores, or of why there is none."""
+    title = f"Personalised minus {sheet.models.get('global')} model"
     means = means_of(sheet.total["personalized"])
     if not any(
         each.minus_global and (each.minus_global.mean or each.minus_global.sd) for each in means.values()
     ):
-        return []
+        why = "None was sent: the two models are the same, or too few subjects stand behind their difference."
+        return [TextTable(title, why, [], [])] if "global" in sheet.models else []
     rows = [
         [
             each.title,
@@ -169,7 +182,6 @@ def paired_tables(sheet: ScoreSheet) -> list[TextTable]:
     ]
     columns = 4 if TOTAL in sheet.rows else 3
     header = ["", "Subjects", "Difference", _LEFT_OUT][:columns]
-    title = f"Personalised minus {sheet.models.get('global')} model"
     return [TextTable(title, _PAIRED_NOTE, header, [row[:columns] for row in rows])]
 
 
@@ -191,7 +203,12 @@ def cohort_table(results: Mapping[str, Any]) -> TextTable | None:
         [
             name,
             *map(str, (cohort["subjects"], cohort["scans"], site["training_subjects"])),
-            str(site["personalized"]["lv"].get("subjects", "-")),
+            str(
+                cohort["subjects"]
+                - site["training_subjects"]
+                - (tested := site["personalized"]["lv"].get("subjects", 0))
+            ),
+            str(tested),
             ", ".join(cohort["vendors"]) or "not stated",
             ", ".join(f"{each:g}" for each in cohort["tesla"]) or "not stated",
             size(cohort["pixel_mm"]),
@@ -205,6 +222,7 @@ def cohort_table(results: Mapping[str, Any]) -> TextTable | None:
         "Subjects",
         "Scans",
         "Training subjects",
+        "Validation subjects",
         "Test subjects",
         "Vendor",
         "Field, T",

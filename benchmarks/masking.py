@@ -12,6 +12,7 @@ import torch
 from fedlv.hospital.masking import Masker
 from fedlv.learning.network import get_weights
 from fedlv.learning.trainer import Trainer
+from fedlv.protocol.masks import digest_of
 from fedlv.protocol.message import read_order, report_message
 from fedlv.protocol.orders import TrainingOrder
 from fedlv.protocol.reports import TrainingReport
@@ -33,7 +34,9 @@ def measure(count, folder, change, rounds=3):
         for site, message in messages.items():
             began, masker, order = time.process_time(), maskers[site], read_order(message)[0]
             if order.task == "train":
-                answer = report_message(trained, masker.mask(change, order.round, order.dealt, change, 0))
+                answer = report_message(
+                    trained, masker.mask(change, order.round, order.dealt, digest_of(change), "")
+                )
             elif order.task == "train.key":
                 answer = report_message(masker.advertise(order.round, 1), {})
             else:
@@ -48,11 +51,11 @@ def measure(count, folder, change, rounds=3):
 
     roster = Roster(ask, settings, print)
     server = SecureSum(roster, settings)
-    server.begin(1, change, change)
+    server.begin(1, digest_of(change), change)
     spent.clear()
     began = time.process_time()
     for number in range(1, rounds + 1):
-        server.begin(number, change, change)
+        server.begin(number, digest_of(change), change)
         roster.ask(
             lambda site, number=number: TrainingOrder(round=number, dealt=server.dealt_to(site)),
             accept=lambda site, report, words: server.add(site, words),

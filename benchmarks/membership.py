@@ -34,13 +34,17 @@ def detail_scores(shared, candidates, reference):
     return np.corrcoef(target, each)[0, 1:]
 
 
-def informed_scores(shared, hospitals, share):
+def informed_scores(shared, hospitals, share, *, exact=False):
     """Each of the `hospitals`' patients trained with the chance `share`. The test knows the pipeline."""
-    levels, count = quantiles_of(shared), share * sum(map(len, hospitals))
+    levels, count = (
+        np.flatnonzero(np.diff(shared)) if exact else quantiles_of(shared),
+        share * sum(map(len, hospitals)),
+    )
     below = [np.cumsum(each, axis=1)[:, levels] for each in hospitals]
     own = np.concatenate([each - each.mean(axis=0) for each in below]) / count
-    expected = np.cumsum(summary_of([each.mean(axis=0) for each in hospitals], list(map(len, hospitals))))
-    rounding = np.diag(np.array(shared)[levels] ** 2 / 6)
+    pipeline = masked_sum if exact else summary_of
+    expected = np.cumsum(pipeline([each.mean(axis=0) for each in hospitals], list(map(len, hospitals))))
+    rounding = np.diag(np.array(shared)[levels] ** 2 / (6 * len(hospitals) if exact else 6))
     covariance = own.T @ own * share * (1 - share) + rounding
     return own @ np.linalg.solve(covariance, np.cumsum(shared)[levels] - expected[levels])
 
@@ -49,7 +53,12 @@ def summary_of(means, counts):
     """What a masked study makes of its sites' mean histograms or, of one, what a plain study sends."""
     if len(means) == 1:
         return coarse(means[0])
-    return coarse(from_bands(np.average([in_bands(np.array(coarse(each))) for each in means], 0, counts)))
+    return coarse(masked_sum(means, counts))
+
+
+def masked_sum(means, counts):
+    """What the server has before it takes the quantiles."""
+    return from_bands(np.average([in_bands(np.array(coarse(each))) for each in means], 0, counts))
 
 
 def auc(scores, trained):
@@ -87,9 +96,15 @@ def over_random_splits(histograms, splits):
             site: rng.permutation(len(each)) < (len(each) + 1) // 2 for site, each in histograms.items()
         }
         means = {site: each[trained[site]].mean(axis=0) for site, each in histograms.items()}
-        of_all = summary_of(list(means.values()), [each.sum() for each in trained.values()])
+        parts = list(means.values()), [each.sum() for each in trained.values()]
+        tests = histogram_tests(
+            histograms, trained, summary_of(*parts), {site: coarse(each) for site, each in means.items()}
+        )
+        on_the_server = informed_scores(masked_sum(*parts), list(histograms.values()), 0.5, exact=True)
+        tests["the server's sum, informed"] = auc(on_the_server, np.concatenate(list(trained.values())))
+        fine = histogram_tests(histograms, trained, np.average(parts[0], 0, parts[1]), means)
         found.append(
-            histogram_tests(histograms, trained, of_all, {site: coarse(each) for site, each in means.items()})
+            tests | {f"control: fine {test}": value for test, value in fine.items() if "detail" in test}
         )
     return {test: np.mean([each[test] for each in found]) for test in found[0]}
 

@@ -36,7 +36,7 @@ class Consortium:
                 continue
             if order.task == "train":
                 report = TrainingReport(slices=1, steps=1, loss=0, validation=None)
-                arrays = masker.mask(self.changes[site], order.round, order.dealt, {}, order.previous)
+                arrays = masker.mask(self.changes[site], order.round, order.dealt, "", "")
             elif order.task == "train.key":
                 report = masker.advertise(order.round, self.weights[site])
             else:
@@ -46,7 +46,7 @@ class Consortium:
 
     def mean_of(self, changes, number=1):
         self.changes = changes
-        self.server.begin(number, {}, next(iter(changes.values())))
+        self.server.begin(number, "", next(iter(changes.values())))
         self.roster.ask(
             lambda site: orders.TrainingOrder(round=number, dealt=self.server.dealt_to(site)),
             accept=lambda site, report, words: self.server.add(site, words),

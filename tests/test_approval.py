@@ -253,6 +253,14 @@ def test_an_approval_shows_and_pins_the_peers_keys(hospital, kit):
         hospital.approve(job, "--yes")
     hospital.approve(job, "--yes", "--new-key", "b")
     assert hospital.place.credentials.pinned() == keys
+    with pytest.raises(UserError, match="carries no new key"):
+        hospital.approve(job, "--yes", "--new-key", "b")
+
+
+def test_the_server_cannot_try_one_matching_after_another(hospital):
+    begin(hospital)
+    tried = [orders.MatchOrder(histogram=np.eye(256)[level].tolist()) for level in (50, 100, 150)]
+    assert [fault_of(hospital.ask(order)) for order in tried] == [None, None, "beyond_approval"]
 
 
 def test_a_study_with_the_server_as_a_site_is_not_approved(hospital):

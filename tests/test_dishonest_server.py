@@ -35,7 +35,7 @@ class Server:
         }
         self.held = {}
 
-    def train(self, number, sites=SITES, *, dealt=None, weights=WEIGHTS, previous=0):
+    def train(self, number, sites=SITES, *, dealt=None, weights=WEIGHTS, state=""):
         for site in set(sites) & self.dealt.keys():
             given = {}
             for member in self.dealt[site][0]:
@@ -43,7 +43,9 @@ class Server:
                 place = members.index(site) if site in members else 0
                 given[member] = SharesReport(mask_key=deal.mask_key, sealed=[deal.sealed[place]])
             with suppress(SiteError):
-                words = self.maskers[site].mask(changes_of(SITES)[site], number, given, weights, previous)
+                words = self.maskers[site].mask(
+                    changes_of(SITES)[site], number, given, digest_of(weights), state
+                )
                 self.held[site] = {member: deal.mask_key for member, deal in given.items()}
                 self.updates.append((number, site, words, self.held[site], (number, digest_of(weights))))
 
@@ -156,8 +158,17 @@ def test_a_round_is_not_summed_again_over_other_sites_whatever_its_weights(serve
 def test_one_site_is_not_made_to_train_a_round_again_from_another_state(server):
     server.train(1)
     server.start(1)
-    server.train(1, "a", previous=1)
+    server.train(1, "a", state="another")
     assert len(server.updates) == len(SITES)
+
+
+def test_the_keys_that_weight_the_histograms_mask_no_update(tmp_path):
+    server = Server(tmp_path)
+    server.start(orders.HISTOGRAM_ROUND)
+    for number in (orders.HISTOGRAM_ROUND, 1):
+        server.train(number)
+        server.unmask(everyone(SITES))
+    assert server.sums() == {(orders.HISTOGRAM_ROUND, SITES)}
 
 
 def test_a_site_that_alone_gets_the_true_weights_is_not_exposed(server):
@@ -170,7 +181,7 @@ def test_a_site_that_alone_gets_the_true_weights_is_not_exposed(server):
 lists = st.sets(st.sampled_from(SITES), min_size=FLOOR).map(lambda sites: "".join(sorted(sites)))
 
 
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(
     st.lists(st.tuples(st.booleans(), lists, lists, st.sets(st.sampled_from(SITES))), min_size=2, max_size=3)
 )

@@ -1,6 +1,7 @@
 """`evaluate` and `personalize`, and what they know of the subjects that a model was trained on."""
 
 import shutil
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from fedlv.data.splits import split_subjects
 from fedlv.errors import UserError
 from fedlv.files import write_bytes
 from fedlv.hospital.latecomer import _with_clean_test_set, personalize
+from fedlv.hospital.participant import Participant
 from fedlv.hospital.tracing import find_exposure
 from fedlv.learning.package import Model
 from fedlv.measures.exposure import UNSEEN
@@ -113,12 +115,10 @@ def test_a_package_alone_cannot_say_who_trained_it(demo, tmp_path):
     assert set(roles_at(site, package_with("nothing", demo, tmp_path)).values()) == {"unchecked"}
 
 
-def test_personalize_never_tests_on_subjects_that_went_into_the_model(demo, splits, tmp_path):
+def test_personalize_never_scores_subjects_that_went_into_the_model(demo, splits, tmp_path):
     site, out = copy_site(demo, tmp_path / "renamed"), tmp_path / "out"
-    package = package_with("nothing", demo, tmp_path)  # so only the study's own draw protects the test
-    results = personalize(package, site, out, {"split_seed": 1, "fine_tune_epochs": 0})
+    personalize(demo / "global", site, out, {"split_seed": 1, "fine_tune_epochs": 0})
     assert {row["subject"] for row in load_csv(out / "scores.csv")} == set(splits["test"])
-    assert "split_seed that you set was not used" in results["exposure"]
 
 
 def test_subjects_keep_their_subsets_in_a_folder_whose_draw_has_changed(demo, splits, tmp_path):
@@ -134,16 +134,29 @@ def test_personalize_refuses_a_site_that_took_part_with_subjects_unknown(demo, t
     assert not (tmp_path / "out/scores.csv").exists()
 
 
-def test_a_late_site_personalises_to_its_own_contours_with_the_frozen_histogram(demo, tmp_path, capsys):
-    site, out = copy_site(demo, tmp_path / "site", only=range(1, 9)), tmp_path / "late"
-    for path in site.glob("labels/*"):  # this hospital draws its cavities smaller
+def test_three_patients_personalise_a_model_and_none_is_scored_by_one_that_it_trained(
+    demo, tmp_path, capsys, monkeypatch
+):
+    site, out = new_hospital(tmp_path / "site", 3), tmp_path / "late"
+    for path in site.glob("labels/*"):  # this hospital draws one side of the wall thicker
         rewrite(path, lambda label: np.where((label == 1) & (np.roll(label, 2, axis=0) != 1), 2, label))
-    personalize_site(demo / "global", site, out, ["fine_tune_epochs=3"])
+    trained, tune = [], Participant.fine_tuned
+    monkeypatch.setattr(
+        Participant,
+        "fine_tuned",
+        lambda self, *given: trained.append(self._splits["train"]) or tune(self, *given),
+    )
+    personalize_site(demo / "global", site, out, [])
+    subjects = load_json(out / "splits.json")["subjects"]["train"]
+    assert (sorted(trained[:-1]), trained[-1]) == (
+        [list(pair) for pair in combinations(subjects, 2)],
+        subjects,
+    )
     results = load_json(out / "results.json")
-    before, after = (results["overall"][model]["lv"]["dice"] for model in ("global", "personalized"))
-    assert f"{before:.3f} > {after:.3f}" in capsys.readouterr().out
-    assert results["fine_tuning"]["kept_fine_tuned"]
-    assert after > before
+    before, after = (results["overall"][model]["myocardium"] for model in ("global", "personalized"))
+    assert f"{before['dice']:.3f} > {after['dice']:.3f}" in capsys.readouterr().out
+    assert (results["fine_tuning"]["kept_fine_tuned"], results["folds"], after["scans"]) == (True, 3, 6)
+    assert after["dice"] > before["dice"]
     frozen, adopted = (
         load_json(folder / "model.json")["preprocessing"]["histogram"]
         for folder in (demo / "global", out / "model")
@@ -151,13 +164,31 @@ def test_a_late_site_personalises_to_its_own_contours_with_the_frozen_histogram(
     assert adopted == frozen
     with pytest.raises(UserError, match="would replace it"):
         personalize(out / "model", site, out, {})
-    again = personalize(out / "model", site, tmp_path / "again", {"fine_tune_epochs": 0})
-    assert again["overall"]["global"] == results["overall"]["personalized"]  # as given, on the same subjects
-    given, kept = (Model.load(folder / "model") for folder in (out, tmp_path / "again"))
+    with pytest.raises(UserError, match="no fair test"):
+        personalize(out / "model", site, tmp_path / "again", {})
+
+
+def test_a_model_that_was_found_worse_is_not_delivered(demo, tmp_path):
+    site, out = new_hospital(tmp_path / "site", 3), tmp_path / "late"
+    results = personalize(demo / "global", site, out, {"fine_tune_epochs": 1, "fine_tune_rate": 0.5})
+    assert results["fine_tuning"]["after"]["lv"]["dice"] < results["fine_tuning"]["before"]["lv"]["dice"]
+    assert results["overall"]["personalized"]["lv"]["dice"] == results["overall"]["global"]["lv"]["dice"]
+    given, kept = Model.load(demo / "global"), Model.load(out / "model")
     assert (kept.checksum(), kept.description.preprocessing) == (
         given.checksum(),
         given.description.preprocessing,
     )
+
+
+def test_a_sites_own_split_is_followed(demo, tmp_path):
+    site, out = new_hospital(tmp_path / "site", 3), tmp_path / "late"
+    header, *rows = rows_of(site)
+    subsets = ["split", *(subset for subset in ("train", "validation", "test") for _ in "ds")]
+    (site / "cases.csv").write_text(
+        "".join(f"{row.strip()},{subset}\n" for row, subset in zip([header, *rows], subsets, strict=True))
+    )
+    assert personalize(demo / "global", site, out, {"fine_tune_epochs": 0})["folds"] == 0
+    assert {row["subject"] for row in load_csv(out / "scores.csv")} == {"phantom0003"}
 
 
 def test_evaluate_scores_every_scan_and_sets_apart_the_subjects_it_trained_on(demo, splits, tmp_path):

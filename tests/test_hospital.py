@@ -21,7 +21,8 @@ from fedlv.hospital.approval import Terms, approve
 from fedlv.hospital.enrolment import enrol
 from fedlv.hospital.evaluation import score_beat
 from fedlv.hospital.outbox import Outbox
-from fedlv.hospital.participant import Participant, personalize_alone
+from fedlv.hospital.participant import Participant
+from fedlv.hospital.personalising import on_a_split
 from fedlv.hospital.round_state import RoundState
 from fedlv.hospital.state import SiteState
 from fedlv.learning.device import choose_device
@@ -91,7 +92,7 @@ def personalised(site, demo, state, **changes):
     model, opened = Model.load(demo / "global"), open_site(site)
     settings = Settings.from_stored(model.description.provenance["settings"]).changed(**changes)
     splits = enrol(opened, SiteState(state), settings, checked=True)
-    tuning, _ = personalize_alone("a", opened, splits, SiteState(state), settings, model)
+    tuning, _ = on_a_split("a", opened, splits, SiteState(state), settings, model)
     return tuning, Participant("a", opened, splits, SiteState(state), settings, min_scored=1)
 
 

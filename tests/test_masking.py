@@ -17,7 +17,7 @@ from fedlv.hospital.masking import Masker
 from fedlv.hospital.participant import Participant
 from fedlv.protocol import orders
 from fedlv.protocol.faults import SiteError
-from fedlv.protocol.masks import WORDS, add_mask, decode, digest_of, encode, pairwise_seed, public_key
+from fedlv.protocol.masks import WORDS, add_mask, decode, encode, pairwise_seed, premise_of, public_key
 from fedlv.protocol.message import read_order
 from fedlv.protocol.secret_sharing import recover, split
 from in_process import BRIEF, run_study
@@ -164,7 +164,7 @@ def test_the_roots_holder_cannot_swap_a_pinned_peer(tmp_path, kits, pinned_by):
         assert run(kits["b"])
     with pytest.raises(SiteError, match="is pinned"):
         run(kits["second b"])
-    kits["a"].pin({"b": None})
+    kits["a"].pin({"b": fingerprint(kits["second b"].certificate)})
     assert run(kits["second b"])
 
 
@@ -174,6 +174,9 @@ def flat(change):
 
 def stripped(received):
     """Every update that the server received, less each mask that the shares which it received can undo."""
+    histogram = next(
+        order.fields["order"]["histogram"] for _, order, _ in received if order.fields["task"] == "match"
+    )
     for start, (site, order, answer) in enumerate(received):
         if order.fields["task"] != "train":
             continue
@@ -181,7 +184,7 @@ def stripped(received):
             yield flat(answer.arrays)
             continue
         dealt, words = read_order(order)[0].dealt, {kind: each.copy() for kind, each in answer.arrays.items()}
-        about = order.fields["order"]["round"], digest_of(order.arrays)
+        about = order.fields["order"]["round"], premise_of(order.arrays, histogram, None)
         members, shares, summed = sorted(dealt), {}, []
         for other, later, released in received[start:]:
             if later.fields["task"] == "train.unmask":
@@ -289,3 +292,13 @@ def test_an_unmasked_update_is_refused_in_a_masked_study(small_federation, tmp_p
 
     with pytest.raises(UserError, match="site-2 sent an update that is not masked"):
         run_study(small_federation, tmp_path, **BRIEF, intercept=bare)
+
+
+def test_masks_do_not_cancel_if_the_sites_were_matched_differently(small_federation, tmp_path):
+    def blinded(site, order, answer):
+        if (site, order.fields["task"]) == ("site-2", "match"):
+            order.fields["order"]["histogram"] = [1.0] + [0.0] * 255
+        return answer()
+
+    with pytest.raises(UserError, match="masks did not cancel"):
+        run_study(small_federation, tmp_path, **BRIEF, intercept=blinded)

@@ -1,3 +1,3 @@
 """Personalised federated left-ventricle segmentation on cine cardiac MRI."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

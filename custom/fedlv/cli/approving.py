@@ -69,7 +69,7 @@ def approve_study(
         print(f"\nSince it was last approved: {'; '.join(changes)}.")
     if not (yes or typer.confirm("\nApprove this study?")):
         raise UserError("Nothing was approved.")
-    credentials.pin({name: key for name, key in peers.items() if name in certificates or name in new_keys})
+    credentials.pin({name: key for name, key in peers.items() if key and name in certificates})
     approve(state, terms, floors, {name: key for name, key in peers.items() if key})
     print(f"Approved '{settings.study}'. It is entered in {state.ledger}.")
 
@@ -96,7 +96,7 @@ def describe(terms: Terms, site: str, limits: Limits, peers: Mapping[str, str | 
         *[f"a sum needs {fewest} sites"] * masked,
         f"anything needs {limits.min_training_subjects} training subjects",
         f"a score needs {limits.min_scored_subjects} subjects",
-        f"it takes {method.rounds()} rounds, one final model and {SPARES} spare ones, and no more",
+        f"it takes {method.rounds()} models to train, one to validate, one to test and {SPARES} spare",
     ]
     unknown = (
         "NOT KNOWN. The first key that the server shows is pinned, so the root's holder could pose as it."
@@ -108,7 +108,7 @@ def describe(terms: Terms, site: str, limits: Limits, peers: Mapping[str, str | 
         f"What leaves {site} (no image, label, name or path does)": leaving,
         "This site's limits in this study": floors,
     }
-    if masked:
+    if masked or any(peers.values()):
         sections["The other sites' keys. Compare each with what that hospital itself told you"] = [
             f"{name}: {key or unknown}" for name, key in peers.items()
         ]
@@ -135,9 +135,17 @@ def _peers(
         raise UserError(
             f"The study counts the server, {credentials.server_name}, as a site. It would mask nothing."
         )
-    if strangers := set(new_keys) - (set(settings.sites) - {site}):
-        raise UserError(f"--new-key {min(strangers)}: the study has no other site of that name.")
-    pinned = {name: key for name, key in credentials.pinned().items() if name not in new_keys}
+    pinned = credentials.pinned()
+    for name in new_keys:
+        if (
+            name == site
+            or name not in certificates
+            or pinned.pop(name, None) == fingerprint(certificates[name])
+        ):
+            raise UserError(
+                f"--new-key {name}: the job carries no new key of such a peer. Ask the coordinator to "
+                "build it again with --certificates, and give its folder."
+            )
     pinned[site] = fingerprint(credentials.certificate)
     for name in sorted(certificates.keys() & settings.sites):
         if problem := credentials.problem_with(name, certificates[name]):

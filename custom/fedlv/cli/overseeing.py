@@ -92,7 +92,7 @@ def _attempt(admin: AdminSession, job: Path, terms: Terms) -> str | None:
             job_id = session.submit_job(str(job.resolve()))
         status = _show_job(admin, job_id, follow=True).status
     except ServerSilent:
-        print("The server does not answer. Waiting for it.", flush=True)
+        print("The server is away or busy. Waiting for it.", flush=True)
         admin.close()
         return None
     if status not in (COMPLETED, ABANDONED):

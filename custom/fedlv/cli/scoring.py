@@ -10,6 +10,7 @@ from rich.progress import track
 
 from fedlv.cli.display import console, show_scores, show_table
 from fedlv.data.checks import require_sound
+from fedlv.data.labels.corrected import reference_note
 from fedlv.data.scan import Scan
 from fedlv.data.site import Site, open_site
 from fedlv.errors import UserError
@@ -60,6 +61,7 @@ def _evaluate(package: Path, model: Model, site: Site, device: torch.device) -> 
     print(f"Scoring {len(site.scans)} scans on {device}", flush=True)
     segmenter, reader, scores = Segmenter(model, device), site.reader(), []
     notes = [f"Left out, because they have no labels: {site.unlabelled}."] if site.unlabelled else []
+    notes += filter(None, [reference_note(site.scans)])
 
     def scored(scans: list[Scan]) -> tuple[list[ScanScore], list[str]]:
         own, left_out = list[ScanScore](), list[str]()
@@ -87,13 +89,11 @@ def _evaluate(package: Path, model: Model, site: Site, device: torch.device) -> 
 
 
 def personalize_site(model: Path, site: Path, out: Path, assignments: list[str]) -> None:
-    """Fine-tune a model at the site, and show its test scores before and after."""
+    """Fine-tune a model at the site, and show its scores before and after."""
     results = personalize(model, site, out, parse_assignments(assignments))
     (page,) = write_reports(out)
     show_scores(results)
     print(results["exposure"])
     if not results["fine_tuning"]["kept_fine_tuned"]:
-        print(
-            "Fine-tuning did not improve validation, so the site's model keeps the weights that it was given."
-        )
+        print("Fine-tuning did not help, so the site's model keeps the weights that it was given.")
     print(f"Model: {out / 'model'}\nReport: {page}")

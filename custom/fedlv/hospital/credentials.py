@@ -105,13 +105,10 @@ class Credentials:
         pins = self._pins()
         return pins.first_seen.get(self._root_fingerprint(), {}) | pins.approved
 
-    def pin(self, fingerprints: Mapping[str, str | None]) -> None:
-        """Replace these sites' pins. None leaves one to be pinned when it is next seen."""
+    def pin(self, fingerprints: Mapping[str, str]) -> None:
+        """Replace these sites' pins."""
         pins = self._pins()
-        for site, approved in fingerprints.items():
-            for known in (pins.approved, *pins.first_seen.values()):
-                known.pop(site, None)
-            pins.approved |= {site: approved} if approved else {}
+        pins.approved |= fingerprints
         write_json(self.state / _PINS_FILE, pins.model_dump())
 
     def _pins(self) -> _Pins:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from fedlv.anatomy import structures_named
+from fedlv.data.labels.corrected import as_reference
 from fedlv.data.scan import LabelledBeat, LabelledScan
 from fedlv.data.site import Site
 from fedlv.data.splits import Splits
@@ -60,7 +61,7 @@ class SiteDataset:
         subjects = set(self._splits[subset])
         for scan in self._site.reader().each(scan for scan in self._site.scans if scan.subject in subjects):
             self._on_scan()
-            yield scan
+            yield scan if subset == "train" else as_reference(scan)
 
     def beats(self, subset: str) -> Iterator[LabelledBeat]:
         """The same with their cines, or as ED and ES pairs."""
@@ -92,7 +93,8 @@ class SiteDataset:
 
     def match(self, order: MatchOrder) -> None:
         """Step 3: adopt the global histogram and preprocess the training slices with it."""
-        path, target = self._state.histograms, {"global": order.histogram, "amplitude": order.amplitude}
+        histogram = order.histogram and coarse(order.histogram)
+        path, target = self._state.histograms, {"global": histogram, "amplitude": order.amplitude}
         if path.exists() and not _is_adopted(read_json(path), order):
             if self._state.checkpoints.exists() or self._state.model.exists():
                 raise SiteError(
@@ -105,7 +107,7 @@ class SiteDataset:
             self._open.clear()
         if not path.exists():
             before = after = coarse(self.summary().histogram)
-            preprocessing = preprocessing_for(self._settings, order.histogram, before)
+            preprocessing = preprocessing_for(self._settings, histogram, before)
             if preprocessing.rule != "percentile":
                 after = _mean_histogram(self.scans("train"), preprocessing).tolist()
             write_json(path, target | {"before": before, "after": after})

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydicom.tag import Tag
 
+from fedlv.data.archives import is_folder
 from fedlv.data.cohort_summary import CohortSummary, Equipment, Size
 from fedlv.data.folder import walk_files
 from fedlv.data.images.dicom_files import is_dicom, read_header
@@ -48,8 +49,9 @@ def describe_cohort(site: Site, min_subjects: int) -> CohortSummary:
 
 def _scanner_of(image: Path) -> Equipment:
     """From the first MR image of a DICOM export."""
-    for path in filter(is_dicom, walk_files(image) if image.is_dir() else [image]):
+    for path in walk_files(image, into_archives=True) if is_folder(image) else [image]:
         with suppress(Exception):  # the reader has already said what is wrong with a damaged file
-            if header := read_header(path, [Tag(each) for each in (*_KEYWORDS.values(), "Modality")]):
+            tags = [Tag(each) for each in (*_KEYWORDS.values(), "Modality")]
+            if is_dicom(path) and (header := read_header(path, tags)):
                 return Equipment(**{name: header.get(keyword) or None for name, keyword in _KEYWORDS.items()})
     return Equipment()

@@ -4,13 +4,14 @@ from pathlib import Path
 from typing import Any
 
 from fedlv.data.checks import require_sound
+from fedlv.data.labels.corrected import reference_note
 from fedlv.data.site import Site, open_site
 from fedlv.data.splits import SUBSETS, split_subjects
 from fedlv.errors import UserError
 from fedlv.files import claim_folder, exclusive, read_json, write_json
 from fedlv.hospital.enrolment import enrol, with_store
 from fedlv.hospital.inheritance import record_inheritance
-from fedlv.hospital.participant import personalize_alone
+from fedlv.hospital.personalising import FOLDS, cross_validated, on_a_split
 from fedlv.hospital.state import FORMAT_VERSION, SiteState
 from fedlv.hospital.tracing import find_exposure
 from fedlv.learning.package import Model
@@ -19,15 +20,15 @@ from fedlv.methods import method_for
 from fedlv.settings import Settings
 
 _ADJUSTABLE = ("fine_tune_epochs", "fine_tune_rate", "seed", "split_seed")
-_SEED_KEPT = " The split_seed that you set was not used: the study's is kept, so that the test stays fair."
+_MIN_SUBJECTS = 3
 
 
 def personalize(
     package: Path, folder: Path, out: Path, overrides: dict[str, Any], *, left_out: bool = False
 ) -> dict[str, Any]:
-    """Write the site's model to `out`/model, and return its test scores before and after.
+    """Write the site's model to `out`/model, and return its scores before and after.
 
-    `left_out` is for a caller that itself trained the model without this site.
+    `left_out` is for a caller that itself trained the model without this site, and compares on its split.
     """
     model = Model.load(package)
     provenance = model.description.provenance
@@ -54,31 +55,55 @@ def personalize(
             if left_out
             else find_exposure(package, model.description, site)
         )
-        # Unless the site is known to be new, another draw could test on subjects that trained the model.
-        reseeded = settings.split_seed != trained_with.split_seed and {*exposure.roles.values()} != {"unseen"}
-        if reseeded:
-            settings = settings.changed(split_seed=trained_with.split_seed)
-        if exposure.seen:
-            site = _with_clean_test_set(site, exposure, settings.split_seed)
-        splits = enrol(site, state, settings, checked=True)
+        fair = [subject for subject, role in exposure.roles.items() if role in (*UNSEEN, "unchecked")]
+        _require_enough(site, fair)
+        has_split = left_out or any(row.split for row in site.rows) or _was_split(state)
+        if has_split:
+            site = _with_clean_test_set(site, exposure, settings.split_seed) if exposure.seen else site
+        else:
+            site = site.with_splits({"train": list(site.subjects)})
+        splits, name = enrol(site, state, settings, checked=True), folder.resolve().name
         record_inheritance(state, exposure, {})
-        if not (splits["train"] and splits["validation"]):
+        if not has_split:
+            tuning, tested = cross_validated(name, site, fair, state, settings, model)
+        elif splits["train"] and splits["validation"]:
+            tuning, tested = on_a_split(name, site, splits, state, settings, model)
+        else:
             raise UserError(
-                f"{folder}: fine-tuning needs training and validation subjects, so at least 4 in all."
+                f"{folder}: the split needs training and validation subjects. Add some, or remove it."
             )
-        tuning, tested = personalize_alone(folder.resolve().name, site, splits, state, settings, model)
+        folds = 0 if has_split else min(FOLDS, len(fair))
         scores = tested.model_dump()
         results = {
             "format_version": FORMAT_VERSION,
             "global_model": model.checksum(),
             "started_from": provenance.get("kind"),
             "phantom": site.config.phantom,
-            "exposure": _in_words(exposure) + _SEED_KEPT * reseeded,
+            "exposure": f"{_in_words(exposure, folds)} {reference_note(site.scans)}".strip(),
+            "folds": folds,
             "overall": {"global": scores["global_model"], "personalized": scores["personalized"]},
             "fine_tuning": tuning.model_dump(),
         }
         write_json(results_path, results)
     return results
+
+
+def _require_enough(site: Site, fair: list[str]) -> None:
+    if len(site.subjects) < _MIN_SUBJECTS:
+        raise UserError(
+            f"{site.folder}: {len(site.subjects)} labelled subjects, but fine-tuning needs {_MIN_SUBJECTS}."
+        )
+    if not fair:
+        raise UserError(
+            f"{site.folder}: every subject went into this model, or may have, so there is no fair test. "
+            "Add subjects, or give the global model where it lies beside the site's records: RUN/global, "
+            "or STATE/STUDY/global in a deployment. Another hospital of this name must rename its folder."
+        )
+
+
+def _was_split(state: SiteState) -> bool:
+    """A folder keeps the subsets that it has."""
+    return state.splits.exists() and bool(read_json(state.splits)["subjects"]["validation"])
 
 
 def _with_clean_test_set(site: Site, exposure: Exposure, seed: int) -> Site:
@@ -95,17 +120,17 @@ def _with_clean_test_set(site: Site, exposure: Exposure, seed: int) -> Site:
     if "test" not in subsets.values():
         # Subjects that no record ties to the model are the only test that is left.
         subsets |= {name: "test" for name, role in exposure.roles.items() if role in (*UNSEEN, "unchecked")}
-    if "test" not in subsets.values():
-        raise UserError(
-            f"{site.folder}: this site took part in training the model, and none of its subjects is known to "
-            "have been held out, so there would be no fair test. Give the package where it lies beside "
-            "the site's records: RUN/global, or STATE/STUDY/global in a deployment. If this is another "
-            "hospital that has the same name, rename its folder."
-        )
     return site.with_splits({name: [each for each in subsets if subsets[each] == name] for name in SUBSETS})
 
 
-def _in_words(exposure: Exposure) -> str:
+def _in_words(exposure: Exposure, folds: int) -> str:
+    words = [str(exposure)]
     if "unchecked" in exposure.roles.values():
-        return f"{exposure} If any of them trained it, the test scores are too good."
-    return f"{exposure} Only subjects new to the model are tested." if exposure.seen else str(exposure)
+        words.append("If any of them trained it, the scores are too good.")
+    if exposure.seen:
+        words.append("Only subjects new to the model are scored.")
+    if folds:
+        words.append(
+            f"The scores are from cross-validation in {folds} folds, and every subject trained model/."
+        )
+    return " ".join(words)

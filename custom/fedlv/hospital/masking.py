@@ -19,13 +19,12 @@ from fedlv.protocol.faults import Fault, SiteError
 from fedlv.protocol.masks import (
     add_mask,
     agreed_key,
-    digest_of,
     encode,
     pairwise_seed,
     public_key,
     threshold_for,
 )
-from fedlv.protocol.orders import ConfirmOrder, SharesOrder, UnmaskOrder
+from fedlv.protocol.orders import HISTOGRAM_ROUND, ConfirmOrder, SharesOrder, UnmaskOrder
 from fedlv.protocol.reports import NONCE_BYTES, ConfirmReport, KeyReport, SharesReport, UnmaskReport
 from fedlv.protocol.secret_sharing import SECRET_BYTES, SHARE_BYTES, split
 from fedlv.settings import Settings
@@ -42,7 +41,7 @@ class _Round(_Stored):
     members: list[str] = []  # none until it is dealt
     mask_key: bytes = b""  # this and the seed are wiped once they have masked an update
     seed: bytes = b""
-    weights_digest: str = ""
+    premise: str = ""
     held: dict[str, bytes] = {}  # for each member: a share of its mask key, then one of its seed
     confirmed: list[str] = []
 
@@ -51,7 +50,7 @@ class _Secrets(_Stored):
     """On disk, because a task may run in a fresh process. The first two outlast every restart."""
 
     released: dict[int, str] = {}  # by round: a digest of the sites over which it was unmasked
-    trained_from: dict[int, int] = {}  # by round: the earlier one whose optimiser state it began with
+    trained_from: dict[int, str] = {}  # by round: a digest of the state that the site carried into it
     channel_key: bytes = b""
     confirming_key: bytes = b""
     keys: dict[str, KeyReport] = {}  # of the peers and of this site
@@ -98,24 +97,27 @@ class Masker:
             return self._deal(kept, kept.round.number, sorted(order.keys))
 
     def mask(
-        self, change: Weights, number: int, dealt: Mapping[str, SharesReport], weights: Weights, previous: int
+        self, change: Weights, number: int, dealt: Mapping[str, SharesReport], premise: str, state: str
     ) -> Weights:
-        """Round `number`'s `change` to `weights`, weighted, under this site's mask and one for each peer."""
+        """Round `number`'s `change`, weighted, under this site's mask and one for each peer.
+
+        `premise` and `state` are digests of what it was made from: the server's part, and the site's own.
+        """
         with self._secrets() as kept:
             now = kept.round
             _require(bool(now.seed), "The server asked for a second update under the same masks.")
             _require(number == now.number, f"The masks are for round {now.number}, not {number}.")
             _require(sorted(dealt) == now.members, "The server did not pass on every site's shares.")
             # Two sums in which only this site trained otherwise would differ by its work alone.
-            repeated = kept.trained_from.setdefault(number, previous) == previous
+            repeated = kept.trained_from.setdefault(number, state) == state
             _require(repeated, f"The server asked for round {number} again, from another state.")
             now.held = {site: self._open(kept, site, deal) for site, deal in dealt.items()}
-            now.weights_digest = digest_of(weights)
+            now.premise = premise
             total = sum(kept.keys[site].weight for site in now.members)
             words = encode(change, kept.keys[self._name].weight / total)
             add_mask(words, now.seed)
             for site in set(now.members) - {self._name}:
-                seed = pairwise_seed(now.mask_key, dealt[site].mask_key, number, now.weights_digest)
+                seed = pairwise_seed(now.mask_key, dealt[site].mask_key, number, now.premise)
                 add_mask(words, seed, subtract=site < self._name)
             now.mask_key, now.seed = b"", b""
         return words
@@ -141,7 +143,10 @@ class Masker:
             if agreed and kept.released.setdefault(now.number, _digest(summed)) == _digest(summed):
                 parts = {True: slice(SHARE_BYTES, None), False: slice(SHARE_BYTES)}
                 released = [now.held[site][parts[site in summed]] for site in now.members]
-            return UnmaskReport(shares=released, dealt=self._deal(kept, now.number + 1, summed))
+            dealt = self._deal(kept, now.number + 1, summed)
+            if now.number == HISTOGRAM_ROUND:  # its keys weight the sites otherwise, so they mask no update
+                kept.round.mask_key, kept.round.seed = b"", b""
+            return UnmaskReport(shares=released, dealt=dealt)
 
     def _summed(self, kept: _Secrets, sites: Sequence[str]) -> list[str]:
         now, summed = kept.round, sorted(set(sites))
@@ -211,7 +216,7 @@ def _about(kept: _Secrets, *words: object) -> bytes:
 
 
 def _confirmation(kept: _Secrets, summed: list[str]) -> bytes:
-    return _about(kept, "fedlv sum", kept.round.weights_digest, summed)
+    return _about(kept, "fedlv sum", kept.round.premise, summed)
 
 
 def _confirms(kept: _Secrets, site: str, summed: list[str], signatures: Mapping[str, bytes]) -> bool:

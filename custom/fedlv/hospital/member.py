@@ -35,7 +35,7 @@ class Member:
                 return participant.histogram(), {}
             case orders.BandsOrder() if masker and shares_histogram(self.settings):
                 bands = participant.bands()
-                return BandsReport(), masker.mask(bands, orders.HISTOGRAM_ROUND, order.dealt, {}, 0)
+                return BandsReport(), masker.mask(bands, orders.HISTOGRAM_ROUND, order.dealt, "", "")
             case orders.MatchOrder():
                 return participant.match(order)
             case orders.KeyOrder() if masker:
@@ -64,6 +64,7 @@ class Member:
     def _train(
         self, order: orders.TrainingOrder, weights: Weights, filters: Filters
     ) -> tuple[Record, Weights]:
+        origin = self.participant.origin_of(order, weights) if self.masker else ("", "")
         report, change = self.participant.train(order, weights)
         if change and report.steps < self.min_steps:
             raise SiteError(
@@ -78,4 +79,4 @@ class Member:
             raise SiteError(
                 Fault.BAD_CONFIGURATION, f"After the site's privacy filters, the update {problem}."
             )
-        return report, self.masker.mask(change, order.round, order.dealt, weights, order.previous)
+        return report, self.masker.mask(change, order.round, order.dealt, *origin)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +9,7 @@ import torch
 from fedlv.checkpoint import Weights
 from fedlv.data.site import Site
 from fedlv.data.splits import Splits
-from fedlv.files import write_bytes
+from fedlv.files import read_json, write_bytes
 from fedlv.histogram import histogram_from, in_bands, quantiles_of
 from fedlv.hospital.dataset import SiteDataset
 from fedlv.hospital.description import describe_cohort
@@ -21,6 +20,7 @@ from fedlv.hospital.round_state import RoundState
 from fedlv.hospital.state import SiteState
 from fedlv.hospital.subjects import keep_hearts
 from fedlv.learning.cache import SliceCache
+from fedlv.learning.crops import Preprocessing
 from fedlv.learning.device import choose_device, describe_device
 from fedlv.learning.network import get_weights, output_layer, set_weights, weight_names
 from fedlv.learning.package import Model
@@ -29,9 +29,8 @@ from fedlv.learning.validation import Validation, validate
 from fedlv.measures.means import MAX_COUNT, DiceByStructure
 from fedlv.measures.scores import summarise_models
 from fedlv.methods import LocalTraining, method_for
-from fedlv.papillary import convention_in
 from fedlv.protocol.faults import Fault, SiteError
-from fedlv.protocol.masks import is_masked, shares_histogram
+from fedlv.protocol.masks import digest_of, is_masked, premise_of, shares_histogram
 from fedlv.protocol.orders import EvaluationOrder, FineTuningOrder, MatchOrder, TrainingOrder, ValidationOrder
 from fedlv.protocol.reports import (
     EvaluationReport,
@@ -78,7 +77,7 @@ class Participant:
         write_bytes(state.device, f"{describe_device(self._device)}\n".encode())
         if site.config.threads:
             torch.set_num_threads(site.config.threads)
-        self._site = with_store(site, state)
+        self._site = site if site.store else with_store(site, state)
         self.data = SiteDataset(self._site, splits, state, settings, self._device, on_step)
         self._withheld = (
             register.clear(state, splits, self.data.summary().histogram) if register else Withheld()
@@ -107,6 +106,8 @@ class Participant:
 
     def match(self, order: MatchOrder) -> tuple[MatchReport, Weights]:
         """Step 3. The first weights depend on the seed alone."""
+        if order.amplitude and not self._method.shares_amplitude:
+            raise SiteError(Fault.BAD_CONFIGURATION, "This study's method has no use for an amplitude.")
         self.data.match(order)
         if not self._state.hearts.exists():
             keep_hearts(self._site, self._state)
@@ -132,6 +133,15 @@ class Participant:
         shown = None if "train" in self._withheld.subsets else loss
         return TrainingReport(slices=slices, steps=steps, loss=shown, validation=validation), change
 
+    def origin_of(self, order: TrainingOrder, weights: Weights) -> tuple[str, str]:
+        """Digests of all that this update will depend on: what the server gave, and what the site carries."""
+        adopted = read_json(self._state.histograms)
+        carried = RoundState.after_round(self._state.checkpoints, order.previous)
+        own = "".join(
+            digest_of(each)[:16] for each in (carried.optimiser, carried.local_layers, carried.kept)
+        )
+        return premise_of(weights, adopted["global"], adopted.get("amplitude")), own
+
     def weight_in_mean(self) -> float:
         """How much this site's update counts."""
         return self._method.weight(len(self.data.training_slices()))
@@ -156,26 +166,11 @@ class Participant:
             given.description.preprocessing if given else self.data.preprocessing(for_site=has_local_layers)
         )
         start, before = get_weights(self._network), self._validate(for_site=first_rule.rule == "match_site")
-        self._trainer.optimiser.set_state({})
-        self._method.personalize(self._local_training(carried))
-        tuned, after = get_weights(self._network), self._validate(for_site=True)
-        if range_problem(tuned):
-            raise SiteError(Fault.DIVERGED, "Fine-tuning diverged. Lower fine_tune_rate.")
+        tuned, after = self._personalized(carried), self._validate(for_site=True)
         gained = (after.means().mean or 0) > (before.means().mean or 0)
         fine_tuned = gained and not all(np.array_equal(tuned[name], start[name]) for name in start)
-        contoured = self._site.config.papillary_muscles
-        Model.trained_with(
-            self._settings,
-            tuned if gained else start,
-            self.data.preprocessing(for_site=True) if gained else first_rule,
-            learnt=self.data.summary().structures if self._has_own_output else order.learnt,
-            kind="personalized",
-            site=self._name,
-            fine_tuned=fine_tuned,
-            sites=order.sites,
-            papillary_muscles=contoured if fine_tuned or self._has_own_output else order.papillary_muscles,
-            site_papillary_muscles=contoured,
-        ).save(self._state.model)
+        rule = self.data.preprocessing(for_site=True) if gained else first_rule
+        self.package(order, tuned if gained else start, rule, fine_tuned=fine_tuned).save(self._state.model)
         if self._register and not has_local_layers:  # beside the site's records, which say who trained it
             origin = order.model_dump(exclude={"previous"})
             Model.trained_with(self._settings, weights, first_rule, kind="global", **origin).save(
@@ -186,6 +181,29 @@ class Participant:
             before=shown,
             after=after.means(self._floor("validation")),
             kept_fine_tuned=None if shown.mean is None else fine_tuned,
+        )
+
+    def fine_tuned(self, order: FineTuningOrder, weights: Weights) -> Model:
+        """Step 5 with no validation, for a caller that judges the result itself."""
+        tuned = self._personalized(self._resume(weights, order.previous))
+        return self.package(order, tuned, self.data.preprocessing(for_site=True), fine_tuned=True)
+
+    def package(
+        self, order: FineTuningOrder, weights: Weights, rule: Preprocessing, *, fine_tuned: bool
+    ) -> Model:
+        """These weights as the site's own model."""
+        contoured = self._site.config.papillary_muscles
+        return Model.trained_with(
+            self._settings,
+            weights,
+            rule,
+            learnt=self.data.summary().structures if self._has_own_output else order.learnt,
+            kind="personalized",
+            site=self._name,
+            fine_tuned=fine_tuned,
+            sites=order.sites,
+            papillary_muscles=contoured if fine_tuned or self._has_own_output else order.papillary_muscles,
+            site_papillary_muscles=contoured,
         )
 
     def test(self, order: EvaluationOrder, weights: Weights, given: Model | None = None) -> EvaluationReport:
@@ -212,6 +230,13 @@ class Participant:
         return EvaluationReport(
             global_model=means.get("global"), personalized=means["personalized"], cohort=cohort
         )
+
+    def _personalized(self, carried: RoundState) -> Weights:
+        self._trainer.optimiser.set_state({})
+        self._method.personalize(self._local_training(carried))
+        if range_problem(tuned := get_weights(self._network)):
+            raise SiteError(Fault.DIVERGED, "Fine-tuning diverged. Lower fine_tune_rate.")
+        return tuned
 
     def _quantiles(self) -> list[int]:
         return quantiles_of(self._withheld.histogram or self.data.summary().histogram)
@@ -247,18 +272,3 @@ class Participant:
 def _public_stream(site: str, settings: Settings) -> str:
     """What seeds the batches of a simulation, beside the study's seed."""
     return f"{site}/{settings.study}" if is_masked(settings) else site
-
-
-def personalize_alone(
-    name: str, site: Site, splits: Splits, state: SiteState, settings: Settings, model: Model
-) -> tuple[FineTuningReport, EvaluationReport]:
-    """Steps 3 and 5 from a finished `model`. Nothing leaves the site, so no score is withheld."""
-    participant = Participant(name, site, splits, state, settings, min_scored=1)
-    described = model.description
-    participant.match(MatchOrder(**described.preprocessing.model_dump(include={"histogram", "amplitude"})))
-    learnt = tuple(structure.name for structure in model.structures)
-    origin: dict[str, Any] = {"sites": described.provenance.get("sites", ())}
-    origin["papillary_muscles"] = convention_in(described.provenance)
-    given = None if described.provenance.get("kind") == "global" else model
-    tuning = participant.fine_tune(FineTuningOrder(learnt=learnt, **origin), model.weights, given)
-    return tuning, participant.test(EvaluationOrder(learnt=learnt), model.weights, given)

@@ -61,7 +61,9 @@ def ask_readiness(admin: AdminSession, terms: Terms) -> dict[str, ReadinessRepor
     with TemporaryDirectory(prefix="fedlv-") as scratch, admin.api() as session:
         stage_readiness_check(terms, connected, Path(scratch, "readiness"))
         job_id = session.submit_job(str(Path(scratch, "readiness")))
-    if (status := _wait_for_end(admin, job_id)) != COMPLETED:
+    if (status := _wait_for_end(admin, job_id)) == ABANDONED:
+        raise ServerSilent("The server restarted during the check. Try again.")
+    if status != COMPLETED:
         raise UserError("\n".join([f"The check ended as {status}.", *job_state(admin, job_id).lines]))
     download = admin.download(job_id)
     answers = read_json(download / ANSWERS_FILE)
@@ -86,7 +88,7 @@ def _wait_for_end(admin: AdminSession, job_id: str) -> str:
         if status == "SUBMITTED" and time.monotonic() - submitted > _SCHEDULING_SECONDS:
             with suppress(UserError), admin.api() as session:
                 session.abort_job(job_id)
-            raise UserError(
+            raise ServerSilent(
                 "The server could not start the check: it is busy, or no site answers. Try again."
             )
     return status

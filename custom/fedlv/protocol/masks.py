@@ -5,7 +5,8 @@ does not depend on the masks or on the order of arrival.
 """
 
 import hashlib
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
@@ -14,6 +15,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from fedlv.checkpoint import Weights
+from fedlv.histogram import quantiles_of
 from fedlv.methods import method_for
 from fedlv.protocol.updates import is_statistic
 from fedlv.settings import Settings
@@ -49,6 +51,12 @@ def digest_of(weights: Weights) -> str:
     for name, values in sorted(weights.items()):
         digest.update(f"{name}{values.dtype}{values.shape}".encode() + values.tobytes())
     return digest.hexdigest()
+
+
+def premise_of(weights: Weights, histogram: Sequence[float] | None, amplitude: object) -> str:
+    """A digest of all that the server gives a site to train from. Masks cancel only where it is the same."""
+    matching = json.dumps([histogram and quantiles_of(histogram), amplitude])
+    return hashlib.sha256(f"{digest_of(weights)}{matching}".encode()).hexdigest()
 
 
 def encode(change: Weights, share: float) -> Weights:
@@ -103,9 +111,9 @@ def agreed_key(private: bytes, public: bytes, purpose: str) -> bytes:
     return HKDF(SHA256(), 32, salt=None, info=f"fedlv {purpose}".encode()).derive(shared)
 
 
-def pairwise_seed(private: bytes, public: bytes, number: int, weights_digest: str) -> bytes:
-    """Two sites' masks cancel only if both were sent the same weights (Pasquini et al., CCS 2022)."""
-    return agreed_key(private, public, f"mask {number} {weights_digest}")
+def pairwise_seed(private: bytes, public: bytes, number: int, premise: str) -> bytes:
+    """The seed of two sites' mask, bound to the round and its `premise` (Pasquini et al., CCS 2022)."""
+    return agreed_key(private, public, f"mask {number} {premise}")
 
 
 def _names(weights: Weights, kind: str) -> list[str]:

@@ -1,8 +1,8 @@
 """All that the server can ask of a site. Each order names its task, and the one report that answers it."""
 
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from fedlv.histogram import BINS
 from fedlv.papillary import Convention
@@ -59,6 +59,12 @@ class TrainingOrder(OrderFromRound):
     round: int = Field(ge=1)
     validate_first: bool = False
     dealt: dict[str, reports.SharesReport] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _goes_forward(self) -> Self:
+        if self.previous >= self.round:
+            raise ValueError("a round cannot follow a later one.")
+        return self
 
 
 class MaskingOrder(Order):

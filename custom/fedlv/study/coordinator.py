@@ -164,7 +164,7 @@ class Coordinator:
     def _masked_histogram(self) -> np.ndarray:
         """The sites' mean, with no one site's summary in the clear."""
         secure = SecureSum(self._roster, self._settings)
-        secure.begin(orders.HISTOGRAM_ROUND, {}, {"bands": np.zeros(BANDS)})
+        secure.begin(orders.HISTOGRAM_ROUND, "", {"bands": np.zeros(BANDS)})
         self._roster.ask(
             lambda site: orders.BandsOrder(dealt=secure.dealt_to(site)),
             accept=lambda site, report, words: secure.add(site, words),

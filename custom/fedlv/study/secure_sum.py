@@ -8,7 +8,7 @@ import numpy as np
 
 from fedlv.checkpoint import Weights
 from fedlv.errors import UserError
-from fedlv.protocol.masks import add_mask, decode, digest_of, pairwise_seed, threshold_for, zero_words
+from fedlv.protocol.masks import add_mask, decode, pairwise_seed, threshold_for, zero_words
 from fedlv.protocol.message import RefusedError
 from fedlv.protocol.orders import ConfirmOrder, KeyOrder, SharesOrder, UnmaskOrder
 from fedlv.protocol.reports import KeyReport, SharesReport, UnmaskReport
@@ -25,17 +25,17 @@ class SecureSum:
         self._keys: dict[str, KeyReport] = {}
         self._members: list[str] = []
         self._dealt: dict[str, SharesReport] = {}
-        self._number, self._weights_digest = 0, ""
+        self._number, self._premise = 0, ""
         self._like: Weights = {}
         self._total: Weights = {}
         self._summed: list[str] = []
 
-    def begin(self, number: int, weights: Weights, like: Weights) -> None:
-        """Start round `number`, in which the sites are sent `weights` and answer with arrays `like` these.
+    def begin(self, number: int, premise: str, like: Weights) -> None:
+        """Start round `number`, whose arrays are `like` these, and which every site makes from `premise`.
 
         Keys are exchanged first, and again after a dropout.
         """
-        self._number, self._weights_digest = number, digest_of(weights)
+        self._number, self._premise = number, premise
         while not self._dealt or list(self._dealt) != self._members:
             self._keys = self._roster.ask(lambda site: KeyOrder(round=number))
             self._members = self._enough(list(self._keys))
@@ -83,7 +83,7 @@ class SecureSum:
                 add_mask(self._total, secret, subtract=True)
                 continue
             for site in summed:  # supply the pairwise masks that the missing member would have
-                seed = pairwise_seed(secret, dealt[site].mask_key, self._number, self._weights_digest)
+                seed = pairwise_seed(secret, dealt[site].mask_key, self._number, self._premise)
                 add_mask(self._total, seed, subtract=site < member)
         share = sum(self._keys[site].weight for site in summed) / sum(
             self._keys[site].weight for site in members

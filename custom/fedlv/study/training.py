@@ -8,7 +8,7 @@ from fedlv.errors import UserError
 from fedlv.measures.means import DiceByStructure
 from fedlv.methods import method_for
 from fedlv.protocol import orders
-from fedlv.protocol.masks import is_masked
+from fedlv.protocol.masks import is_masked, premise_of
 from fedlv.protocol.message import RefusedError
 from fedlv.protocol.reports import TrainingReport
 from fedlv.study.averaging import Aggregator
@@ -79,7 +79,10 @@ class Training:
 
         self._aggregator.begin(study.weights)
         if secure:
-            secure.begin(number, study.weights, study.weights)
+            premise = premise_of(
+                study.weights, study.history.global_histogram, study.history.global_amplitude
+            )
+            secure.begin(number, premise, study.weights)
         answers = self._roster.ask(order_for, study.weights, sites=sites, accept=accept)
         if validate:
             self._judge({site: report.validation for site, report in answers.items()})

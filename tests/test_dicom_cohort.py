@@ -14,6 +14,7 @@ from pydicom.uid import generate_uid
 
 from dicom_changes import ADDITIONS, ALTERATIONS, ANONYMISERS, as_series, set_pixels, spoilt
 from dicom_exports import SHORT_AXIS, changed, classic, export, rounded
+from fedlv.data.folder import content_digest
 from fedlv.data.identity import Identity, name_subjects
 from fedlv.data.images import read_image
 from fedlv.data.images.volume import Volume
@@ -219,9 +220,10 @@ def test_parts_of_one_stack_stay_together_under_two_study_uids(tmp_path, halves)
     assert np.array_equal(study.read().volume.voxels, volume.voxels)
 
 
-def test_two_stacks_that_interleave_under_the_same_headers_are_never_one_heart(tmp_path):
-    files = [file for files in cine_files() for file in files]
-    export([*files, *shifted(spoilt(as_series(files, 6)), along=5)], tmp_path / "in")
+@pytest.mark.parametrize(("along", "across"), [(5, 0), (10, 7)])
+def test_two_stacks_under_the_same_headers_are_never_mixed_into_one_heart(tmp_path, along, across):
+    files = changed([file for files in cine_files() for file in files], StudyDate="20200304")
+    export([*files, *shifted(spoilt(as_series(files, 6)), along, across)], tmp_path / "in")
     assert [len(each.read().volume.voxels[0]) for each in found(tmp_path / "in", tmp_path).values()] == [4, 4]
     with pytest.raises(UserError, match="2 stacks that differ in series"):
         read_image(tmp_path / "in")
@@ -264,6 +266,9 @@ def test_zips_and_a_dicomdir_are_read_and_any_other_archive_is_named(tmp_path):
     for name in ("a", "b", "c"):
         export(changed(classic(TINY), PatientID=name), root / name)
     shutil.make_archive(root / "a", "zip", root, "a")  # already unpacked
+    with zipfile.ZipFile(root / "a.zip", "a") as archive:
+        archive.writestr("__MACOSX/a/._README.txt", "x")
+    shutil.copy(root / "a.zip", root / "download")
     zipped(root / "b")
     with tarfile.open(root / "c.tar.gz", "w:gz") as packed:
         packed.add(root / "c")
@@ -279,6 +284,7 @@ def test_zips_and_a_dicomdir_are_read_and_any_other_archive_is_named(tmp_path):
     for name in ("a", "b.zip", "d.nii.gz"):
         assert studies[name].exists() and np.array_equal(studies.pop(name).read().volume.voxels, TINY.voxels)
     causes = {"c.tar.gz": "of a kind", "cut.zip": "cut short", "inner.zip": "within", "bzip.zip": "method"}
+    causes["download"] = "under a name"
     assert set(studies) == set(causes)
     for name, cause in causes.items():
         with pytest.raises(UserError, match=cause):
@@ -302,9 +308,10 @@ def test_a_dicomdir_gives_what_it_lists_and_names_what_is_missing(tmp_path):
     (tmp_path / "cd/PT000000").rename(tmp_path / "cd/pt000000")
     (study,) = found(tmp_path / "cd/DICOMDIR", tmp_path).values()
     assert np.array_equal(study.read().volume.voxels, CINE.voxels)
-    stamp = study.stamp()
+    stamp, digest = study.stamp(), content_digest(tmp_path / "cd/DICOMDIR")
     next((tmp_path / "cd/pt000000").rglob("IM000003")).unlink()
     assert "IM000003 (missing)" in flags(study.read())["damaged_files"] and study.stamp() != stamp
+    assert content_digest(tmp_path / "cd/DICOMDIR") != digest
 
 
 def test_long_axis_cines_and_where_the_slices_cut_them(tmp_path):

@@ -74,6 +74,21 @@ def test_only_a_nested_contour_takes_anything_away(patient, files, kind):
     assert np.array_equal(label, expected) and ("open contours" in notes) == kind.startswith("OPEN")
 
 
+def test_a_contour_drawn_again_a_little_smaller_erases_nothing(patient, files):
+    cavity = MASKS[ED] == 1
+    file = write.rtstruct(files[ED], {"LV": cavity, "again": cavity & np.roll(cavity, 1, axis=1)})
+    file.ROIContourSequence[0].ContourSequence.extend(file.ROIContourSequence.pop().ContourSequence)
+    assert np.array_equal(label_of(patient, file)[0], cavity)
+
+
+def test_a_slice_with_only_an_open_contour_teaches_no_background(patient, files):
+    file = write.rtstruct(files[ED], {"LV": MASKS[ED] == 1})
+    file.ROIContourSequence[0].ContourSequence[0].ContourGeometricType = "OPEN_PLANAR"
+    file.save_as(patient / "contours")
+    (scan,), notes = read(patient)
+    assert not scan.labelled["lv"][0] and scan.labelled["lv"][1] and "only an open contour" in notes
+
+
 def test_contours_that_say_so_cancel_where_they_overlap(patient, files):
     cavity, moved = MASKS[ED] == 1, np.roll(MASKS[ED] == 1, 2, axis=1)
     file = write.rtstruct(files[ED], {"LV": cavity, "other": moved})
@@ -176,8 +191,9 @@ def test_workspaces_that_cannot_be_read_say_why(patient):
     assert "study.cvi42ws: cvi42's binary workspace" in problem(patient)
 
 
-def test_a_stray_contour_on_a_third_frame_is_no_phase(patient, files):
-    stray = MASKS[0] * (np.arange(len(MASKS[0])) == 3)[:, None, None]
+@pytest.mark.parametrize("slices", [1, 4])
+def test_a_stray_contour_on_a_third_frame_is_no_phase(patient, files, slices):
+    stray = MASKS[0] * (np.arange(len(MASKS[0])) < slices)[:, None, None]
     for frame, mask in ((ES, MASKS[ES]), (ED, MASKS[ED]), (0, stray)):
         write.seg(files[frame], mask).save_as(patient / f"seg{frame}")
     assert "a stray contour or a few slices are left out: 0" in assert_reads_both_phases(patient)
@@ -218,6 +234,17 @@ def test_a_patients_visits_are_one_subject_and_a_zip_is_a_folder(tmp_path, folde
         ("7", f"{phase} {year}-01-01") for year in (2020, 2021) for phase in ("ED", "ES")
     ]
     assert check_site(open_site(tmp_path)) == []
+
+
+def test_a_batch_of_anonymised_studies_is_divided_by_its_folders_at_any_depth(tmp_path):
+    for seed, folder in enumerate(("cd/P1/a", "cd/P1/b", "cd/P2")):
+        study(tmp_path / folder, seed, PatientID="", PatientName="")
+    for path in tmp_path.glob("cd/P2/seg*"):
+        path.unlink()
+    (tmp_path / "cd/P1/a/corrected.cvi42ws").touch()
+    site = open_site(tmp_path)
+    assert (site.subjects, site.unlabelled) == (["cd/P1/a", "cd/P1/b"], 1)
+    assert "corrected.cvi42ws: cvi42's binary" in site.reader().read_row(site.rows[0])[0].notes[0]
 
 
 def test_scans_with_no_label_are_counted_and_a_site_with_none_is_told_the_way(patient, files):

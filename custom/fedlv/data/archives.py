@@ -13,7 +13,7 @@ import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -27,10 +27,10 @@ MAX_MEMBER_BYTES = 2**29
 MAX_RATIO = 100  # of what an archive unpacks to, beyond one largest member, to its own size
 _ZIP = re.compile(r"\.zip(?=/|$)", re.IGNORECASE)
 _ARCHIVE = re.compile(
-    r"\.(zipx?|z\d\d|7z(\.\d+)?|zip\.\d+|rar|tar(\.\w+)?|t[gx]z|tbz2?|tzst|iso|dmg|cab)$", re.IGNORECASE
+    r"\.(zipx?|z\d\d|7z(\.\d+)?|zip\.\w+|rar|tar(\.\w+)?|t[gx]z|tbz2?|tzst|iso|dmg|cab)$", re.IGNORECASE
 )
 _ENCRYPTED = 1  # a bit of a member's flags
-_UNPACK = "Unpack it, or pack it again as a plain zip."
+_UNPACK = "Unpack it, or pack it again as a plain .zip file."
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def is_archive(name: str) -> bool:
 def open_archive(path: str) -> Archive:
     """Raises `UserError` with the reason why this archive is not read."""
     if not path.lower().endswith(".zip"):
-        raise UserError(f"an archive of a kind that fedlv does not read. {_UNPACK}")
+        raise UserError(f"an archive of a kind, or under a name, that fedlv does not read. {_UNPACK}")
     if not os.path.isfile(path):
         raise UserError("an archive within an archive. Unpack the outer one.")
     status = os.stat(path)
@@ -61,7 +61,7 @@ def open_archive(path: str) -> Archive:
 def archive_problem(path: Path) -> str | None:
     """Why the path is an archive that is not read, if it is one."""
     try:
-        if is_archive(path.name) and is_file(path):
+        if is_file(path) and (is_archive(path.name) or (not path.suffix and _begins_as_one(path))):
             open_archive(str(path))
     except UserError as error:
         return str(error)
@@ -118,6 +118,8 @@ def on_disk(path: Path) -> Iterator[Path]:
     if not locate(path):
         yield path
         return
+    if path.suffix.lower() in (".mhd", ".nhdr"):
+        raise UserError("a header whose voxels lie in another file is not read in an archive. Unpack it.")
     with TemporaryDirectory(prefix="fedlv-") as folder:
         copy = Path(folder, path.name)
         try:
@@ -130,12 +132,18 @@ def on_disk(path: Path) -> Iterator[Path]:
 def is_unpacked(path: str) -> bool:
     """Whether a readable archive's files also lie beside it, so that they must not count twice."""
     members = open_archive(path).members
-    names = list(members)
+    names = [name for name in members if not re.search(r"(^|/)(\.|__MACOSX/)", name)]  # seldom unpacked
     for folder in (os.path.dirname(path), path[: -len(".zip")]):
         if names and all(os.path.isfile(f"{folder}/{name}") for name in names):
             sample = max(names, key=lambda name: members[name].file_size)
             if zlib.crc32(Path(folder, sample).read_bytes()) == members[sample].CRC:
                 return True
+    return False
+
+
+def _begins_as_one(path: Path) -> bool:
+    with suppress(OSError), open_file(path) as file:
+        return file.read(4) in (b"PK\x03\x04", b"7z\xbc\xaf", b"Rar!")
     return False
 
 

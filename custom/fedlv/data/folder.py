@@ -104,16 +104,28 @@ def find_path(root: Path, written: str) -> Path | None:
     return path
 
 
+def is_dicomdir(path: Path | str) -> bool:
+    """Whether it is the index of a disc."""
+    return f"/{path}".upper().removesuffix(";1").rstrip(".").endswith("/DICOMDIR") and is_file(path)
+
+
 def content_digest(path: Path) -> bytes:
-    """SHA-256 of a file, or of the names and contents in a folder. It does not change when they move."""
-    if path.is_dir() or (not (path.exists() or is_file(path)) and is_folder(path)):
-        files = [
-            file
-            for file in walk_files(path)
-            if (file.is_file() or is_file(file)) and not is_clutter(file.name)
-        ]
-        parts = [os.fsencode(file.relative_to(path)) + content_digest(file) for file in files]
-        return hashlib.sha256(b"".join(parts)).digest()
+    """SHA-256 of a file, or of the names and contents in a folder or on a DICOMDIR's disc.
+
+    It does not change when they move.
+    """
+    path = path.parent if is_dicomdir(path) else path
+    if path.is_file() or not is_folder(path):
+        return _file_digest(path)
+    files = [
+        file for file in walk_files(path) if (file.is_file() or is_file(file)) and not is_clutter(file.name)
+    ]
+    return hashlib.sha256(
+        b"".join(os.fsencode(file.relative_to(path)) + _file_digest(file) for file in files)
+    ).digest()
+
+
+def _file_digest(path: Path) -> bytes:
     with open_file(path) as file:
         digest = hashlib.file_digest(file, "sha256")  # type: ignore[call-overload]
     if path.suffix.lower() in (".mhd", ".nhdr"):  # headers, whose voxels lie in a file that they name

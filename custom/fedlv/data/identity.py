@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
@@ -14,11 +15,12 @@ from fedlv.data.text import plain_key
 
 _Key = TypeVar("_Key", bound=Hashable)
 _STANDS_FOR_NOBODY = re.compile(
-    r"(anon[a-z]*+|unknown|none|null|na|no|not|available|given|removed|redacted|deidentified|deid|dummy|empty|"
+    r"(anon[a-z]*+|unknown|unk|default|none|null|na|no|not|available|given|removed|redacted|deidentified|deid|dummy|empty|"
     r"test|patient|subject|research|name|id|first|last|johndoe|doejohn|janedoe|doejane|x|0|9{3,}+)*"
+    r"|12345(6|67|678|6789|67890)?|(?P<digit>\d)(?P=digit){4,}"
 )
 _MAX_VISITS = 12  # more studies under one ID, and no birthday, are more people
-_BLANK_YEARS = (1, 1800, 1900, 1901)  # with which anonymisers fill a date
+_LAST_BLANK_YEAR = 1901  # anonymisers and databases fill a date with one from long ago
 
 
 @dataclass(frozen=True)
@@ -41,12 +43,10 @@ class Identity:
     @classmethod
     def of(cls, text: Callable[[str], str]) -> "Identity":
         """From a DICOM header, whose `text` gives the value for a keyword."""
-        name, sex = _meant(text("PatientName")), text("PatientSex").strip().upper()
-        # A middle name, or its initial, is typed at one visit and not at the next.
-        words = sorted(re.findall(r"\w+", " ".join(name.casefold().split("^")[:2])))
+        patient_id, sex = _meant(text("PatientID")), text("PatientSex").strip().upper()
         return cls(
-            patient_id=_meant(text("PatientID")),
-            name=name and hashlib.sha256(ascii(words).encode()).hexdigest()[:16],
+            patient_id=patient_id,
+            name=_name_digest(_meant(text("PatientName")), patient_id),
             born=true_date(text("PatientBirthDate")),
             sex=sex if sex in ("F", "M") else "",
             date=true_date(text("StudyDate")),
@@ -133,6 +133,17 @@ def _agree(studies: Sequence[Identity]) -> bool:
     return len(names) <= 1 and len(sittings) <= _MAX_VISITS and not are_at_once
 
 
+def _name_digest(name: str, patient_id: str) -> str:
+    """The same however the name is typed. One that is made of the ID, as S01_baseline is, tells nothing."""
+    if not name or (patient_id and patient_id.casefold() in name.casefold()):
+        return ""
+    letters = (
+        each for each in unicodedata.normalize("NFKD", name.casefold()) if not unicodedata.combining(each)
+    )
+    family_and_given = re.sub("(?<=[aou])e", "", " ".join("".join(letters).split("^")[:2]))  # as in Mueller
+    return hashlib.sha256(ascii(sorted(re.findall(r"\w+", family_and_given))).encode()).hexdigest()[:16]
+
+
 def _meant(text: str) -> str:
     return "" if is_placeholder(text) else text.strip()
 
@@ -141,5 +152,5 @@ def true_date(text: str) -> str:
     """A DICOM date as in 2024-01-31, or nothing if it is impossible or blanked."""
     with suppress(ValueError):
         day = date.fromisoformat(text.strip().replace(".", ""))
-        return "" if day.year in _BLANK_YEARS else str(day)
+        return "" if day.year <= _LAST_BLANK_YEAR else str(day)
     return ""

@@ -66,7 +66,8 @@ def _too_few_slices(scan: LabelledScan, cavity: np.ndarray) -> str | None:
     if taught_as_empty.any() and (span.sum() < _MIN_SLICES or length < _MIN_LENGTH_TO_WIDTH * width):
         return (
             f"the cavity is contoured on only {np.count_nonzero(areas)} of {len(areas)} slices, and the rest "
-            "would teach that they hold none. Contour them, or put 'sparse_labels: true' in site.yaml."
+            "would teach that they hold none. Contour them, remove these contours if they are stray, or "
+            "put 'sparse_labels: true' in site.yaml if the site contours only a sample."
         )
     return None
 

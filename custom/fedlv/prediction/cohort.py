@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from fedlv.data.archives import is_archive, is_file, is_folder
-from fedlv.data.folder import Folder, find_path, volume_stem, walk_folders
-from fedlv.data.images.dicom_inputs import input_files, is_dicomdir
+from fedlv.data.archives import archive_problem, is_file, is_folder
+from fedlv.data.folder import Folder, find_path, is_dicomdir, volume_stem, walk_folders
+from fedlv.data.images.dicom_inputs import input_files
 from fedlv.data.images.notes import listed
 from fedlv.data.labels.phases import phase_and_visit
 from fedlv.data.layouts.listing import phase_named
@@ -83,20 +83,22 @@ def _in_folders(
     volumes = [Path(folder.path, name) for folder in folders for name in folder.names if volume_stem(name)]
     labels = {file for file in volumes if _is_label(file.relative_to(root))}
     # An archive that is not read gets a row, which says why.
-    packed = [Study.of(Path(file)) for file in loose if is_archive(file)]
+    packed = [Study.of(Path(file)) for file in loose if archive_problem(Path(file))]
     if len(studies) <= 1 and len(volumes) == len(labels) and not packed:
         return [whole]
-    if others := [Path(file).relative_to(root) for file in loose if not is_archive(file)]:
+    if others := [Path(file).relative_to(root) for file in loose if not archive_problem(Path(file))]:
         on_note(f"{whole.path}: passed over what is no scan and lies with none: {listed(others)}.")
     if labels:
         example = min(labels).name
         on_note(f"{whole.path}: passed over {len(labels)} files that are named as labels, such as {example}.")
     subjects: dict[tuple[Path, str], list[tuple[str, Path]]] = defaultdict(list)
+    spellings: dict[str, str] = {}
     for file in volumes:
         if file not in labels:
             subject, phase = subject_and_phase(plain_name(volume_stem(file) or "").removesuffix("_0000"))
             if phase_named(subject) in ("ED", "ES"):  # patient1/ED.nii.gz
                 subject, phase = file.parent.name, phase_named(subject)
+            subject = spellings.setdefault(subject.casefold(), subject)
             subjects[file.parent, subject].append((phase, file))
     for (_, subject), phases in subjects.items():
         studies += _studies_of(subject, phases)

@@ -3,6 +3,7 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
 
 from fedlv.data.archives import is_archive
 from fedlv.data.folder import Folder, is_clutter, volume_stem
@@ -30,19 +31,21 @@ def dicom_studies(
         for above in {above for part in group for above in _upwards(part.folder.path, root)}:
             below[above].add(number)
     commons = [os.path.commonpath({part.folder.path for part in group}) for group in groups]
-    homes = [
-        [each for each in _upwards(common, root) if each != root and len(below[each]) == 1][-1:]
-        for common in commons
-    ]
+    strays = {folder.path: _strays(folder, parts.get(folder.path, [])) for folder in folders}
+    # A study does not grow into a folder that also holds an archive, which may be another patient's.
+    packed = {path for path, inside in strays.items() if any(map(is_archive, inside))}
+    homes = []
+    for common in commons:
+        own = [each for each in _upwards(common, root) if each != root and len(below[each]) == 1]
+        homes.append([*own[:1], *takewhile(lambda each: each not in packed, own[1:])][-1:])
     owned, loose = {home for each in homes for home in each}, []
     extra: dict[int, list[str]] = defaultdict(list)
-    for folder in folders:
-        if owned.isdisjoint(upwards := list(_upwards(folder.path, root))):
-            strays = _strays(folder, parts.get(folder.path, []))
-            near = next((below[each] for each in upwards if each in below), ()) if strays else ()
+    for path, inside in strays.items():
+        if inside and owned.isdisjoint(upwards := list(_upwards(path, root))):
+            near = next((below[each] for each in upwards if each in below), ())
             for number in (sharing := [number for number in near if not homes[number]]):
-                extra[number] += strays
-            loose += [each for each in strays if not sharing or (len(groups) > 1 and is_archive(each))]
+                extra[number] += inside
+            loose += [each for each in inside if not sharing or (len(groups) > 1 and is_archive(each))]
     studies = []
     seen: Counter[str] = Counter()
     for number, (group, common, home) in enumerate(zip(groups, commons, homes, strict=True)):
@@ -64,6 +67,8 @@ def _upwards(folder: str, root: str) -> Iterator[str]:
 
 
 def _strays(folder: Folder, parts: Sequence[Part]) -> list[str]:
+    if any(part.indices is None for part in parts):
+        return []
     taken = {name for part in parts for name in part.names}
     others = (name for name in folder.names if not (name in taken or is_clutter(name) or volume_stem(name)))
     return [f"{folder.path}/{name}" for name in others]

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Literal
 
 from fedlv.data.archives import exists, is_folder
-from fedlv.data.folder import Folder, stamp_of, volume_stem, walk_folders
+from fedlv.data.folder import Folder, is_dicomdir, stamp_of, volume_stem, walk_folders
 from fedlv.data.identity import Identity
 from fedlv.data.images import Image, read_image
 from fedlv.data.images.dicom import read_cine
-from fedlv.data.images.dicom_inputs import input_files, is_dicomdir
+from fedlv.data.images.dicom_inputs import input_files
 from fedlv.data.images.dicom_tags import Elements
 from fedlv.data.images.long_axes import LongAxis, read_long_axes
 from fedlv.data.images.pairs import paired

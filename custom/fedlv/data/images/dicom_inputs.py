@@ -5,15 +5,10 @@ from pathlib import Path
 
 from pydicom import dcmread
 
-from fedlv.data.archives import archive_problem, is_file, is_folder, open_file
-from fedlv.data.folder import find_path, walk_files
+from fedlv.data.archives import archive_problem, is_folder, open_file
+from fedlv.data.folder import find_path, is_dicomdir, walk_files
 from fedlv.data.images.dicom_files import check_inflated_size
 from fedlv.errors import UserError
-
-
-def is_dicomdir(path: Path | str) -> bool:
-    """Whether it is the index of a disc."""
-    return f"/{path}".upper().removesuffix(";1").rstrip(".").endswith("/DICOMDIR") and is_file(path)
 
 
 def input_files(source: Path) -> list[Path]:
@@ -36,5 +31,6 @@ def _listed_in(index: Path) -> list[Path]:
     names = [each if isinstance(each, str) else "/".join(each) for each in listed]
     if any(Path(name).is_absolute() or ".." in Path(name).parts for name in names):
         raise UserError("lists files outside its own folder. Give the folder that holds the images.")
-    # Linux shows a disc's names in lower case.
-    return [find_path(index.parent, name) or index.parent / name for name in names]
+    # Linux shows a disc's names in lower case, and a copy can keep their version numbers.
+    found = (find_path(index.parent, name) or find_path(index.parent, f"{name};1") for name in names)
+    return [path or index.parent / name for path, name in zip(found, names, strict=True)]

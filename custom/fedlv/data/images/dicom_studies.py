@@ -124,10 +124,11 @@ def _are_apart(one: Stack, other: Stack, cause: str) -> bool:
     has_its_number = first.series_number == second.series_number and first.series != second.series
     is_moved = not is_repeated and (cause in SITTING or has_its_number or not true_date(date))
     retaken = sum(is_same_slice(take, one.takes[at]) for take, at in zip(other.takes, nearest, strict=True))
-    is_interleaved = (
-        is_one_plan and first.kind.same_sequence(second.kind) and overlapping - retaken >= MIN_SLICES
-    )
-    return bool(is_moved or is_interleaved)
+    # Neither replaces the other slice for slice, so the two would be mixed into one heart.
+    is_mixed = (
+        not is_repeated and retaken < max(len(depths), len(others))
+    ) or overlapping - retaken >= MIN_SLICES
+    return bool(is_moved or (is_mixed and is_one_plan and first.kind.same_sequence(second.kind)))
 
 
 def _hours_between(*images: DicomImage) -> int:

@@ -60,7 +60,7 @@ def order_notes(volume: Volume) -> list[Note]:
     judge = np.max if len(volume.voxels) >= _MIN_TO_JUDGE_ONE_SLICE else np.median
     if known and judge(known) > _SHUFFLED:
         notes.append(Note(Concern.FRAME_ORDER, "the heart jumps from frame to frame instead of beating"))
-    if _detour(_differences(pictures[0])) > _DETOUR:
+    if max(_detour(_differences(pictures[end])) for end in (0, -1)) > _DETOUR:
         cause = "the slices do not run from one end to the other, as when odd ones come before even ones"
         notes.append(Note(Concern.SLICE_ORDER, cause))
     return notes

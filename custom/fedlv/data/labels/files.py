@@ -34,17 +34,26 @@ _MISNAMED = re.compile(r"\d.*contour.*\.txt$", re.IGNORECASE)
 _LABEL_NAME = re.compile("seg|rtss|struct", re.IGNORECASE)
 
 
-def label_files(labels: Sequence[Path]) -> list[Path]:
-    """The one mask file, or the contour files, that these files, folders and zip archives stand for."""
+def find_labels(labels: Sequence[Path]) -> tuple[list[Path], list[str]]:
+    """The one mask file, or the contour files, that these files, folders and zip archives stand for.
+
+    Also gives notes on the label files among them that are not read.
+    """
     if missing := [path for path in labels if not exists(path)]:
         raise UserError(f"{missing[0]}: no such file. Check the name.")
-    files = [file for path in labels for file in (_files_in(path) if is_folder(path) else [path])]
+    found = [_files_in(path) if is_folder(path) else ([path], []) for path in labels]
+    files = [file for inside, _ in found for file in inside]
+    notes = [note for _, unread in found for note in unread]
+    if len(workspaces := [path.name for path in files if path.suffix.lower() == ".cvi42wsx"]) > 1:
+        notes.append(
+            f"{labels[0]}: {' and '.join(workspaces)} are read as one. If they are two readings, keep one."
+        )
     if len(files) > 1 and any(map(volume_stem, files)):
         raise UserError(
             f"{files[0]}: {files[1].name} labels the same scan. Keep one, or give each a row of cases.csv "
             "with its phase and frame."
         )
-    return files
+    return files, notes
 
 
 def may_hold_labels(files: Iterable[Path]) -> bool:
@@ -98,8 +107,8 @@ def _flaw(path: Path) -> str | None:
     return None
 
 
-def _files_in(folder: Path) -> list[Path]:
-    """The contour files in a folder, or its mask."""
+def _files_in(folder: Path) -> tuple[list[Path], list[str]]:
+    """The contour files in a folder, or its mask; and what is said of those that are not read."""
     files = [path for path in walk_files(folder, into_archives=True) if not is_clutter(path.name)]
     if flaw := next(filter(None, map(_flaw, files)), None):
         raise UserError(flaw)
@@ -109,9 +118,9 @@ def _files_in(folder: Path) -> list[Path]:
             f"{folder}: holds both {contours[0].name} and {masks[0].name}. Move away the one that is not the "
             "label, or name the label in cases.csv."
         )
+    unread = list(filter(None, map(not_read, files)))
     if not (contours or masks):
         raise UserError(
-            " ".join(filter(None, map(not_read, files)))
-            or f"{folder}: holds no labels ({FORMATS}). Add them, or take this subject out."
+            " ".join(unread) or f"{folder}: holds no labels ({FORMATS}). Add them, or take this subject out."
         )
-    return contours or masks
+    return contours or masks, unread

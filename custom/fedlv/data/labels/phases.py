@@ -10,6 +10,7 @@ from fedlv.data.images.notes import listed
 from fedlv.data.labels.marking import Labels
 from fedlv.data.scan import UNKNOWN_PHASE
 
+_FEW_FRAMES = 4
 _RIGHT = "RV_"
 _VISIT = re.compile(r"((?:RV_)?E[DS]|(?:RV_)?frame\d+|single) (.+)", re.IGNORECASE)
 
@@ -53,7 +54,9 @@ def _named(areas: Mapping[int, np.ndarray]) -> dict[str, int]:
     """A frame that is contoured on far fewer slices than the others is no emptier heart."""
     slices = {at: np.count_nonzero(each) for at, each in sorted(areas.items()) if each.any()}
     most, second, *_ = [*sorted(slices.values(), reverse=True), 0, 0]
-    frames = [at for at, count in slices.items() if 3 * count > most and 2 * count > second]
+    # Where much of the beat is contoured, the frame with fewest slices is a true ES.
+    fewest = second * (2 / 3 if len(slices) <= _FEW_FRAMES else 1 / 2)
+    frames = [at for at, count in slices.items() if 3 * count > most and count > fewest]
     frames.sort(key=lambda at: areas[at].sum())
     if len(frames) < 2:
         return dict(zip([UNKNOWN_PHASE], frames, strict=False))

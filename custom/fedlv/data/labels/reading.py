@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from pydicom import Dataset, dcmread
@@ -13,7 +14,7 @@ from fedlv.data.images import Image, read_image
 from fedlv.data.labels.contour_text import text_regions
 from fedlv.data.labels.cvi42 import cvi42_regions, read_workspace, short_axis_images
 from fedlv.data.labels.dicom_seg import seg_regions
-from fedlv.data.labels.files import FORMATS, contour_format, label_files, not_read
+from fedlv.data.labels.files import FORMATS, contour_format, find_labels, not_read
 from fedlv.data.labels.legend import Legend
 from fedlv.data.labels.marking import Labels
 from fedlv.data.labels.masks import MaskFile
@@ -31,14 +32,16 @@ def read_pair(scan: Path, labels: Sequence[Path], legend: Legend, own: Legend) -
     `legend` explains the values in mask files. Named segments follow `own`, site.yaml's legend. Of a slice
     that was taken twice, the image shows the take that was contoured.
     """
-    files = label_files(labels)
+    files, notes = find_labels(labels)
     if volume_stem(files[0]):
         mask = MaskFile(files[0])  # first, because it shrinks once it is read
         image = read_image(scan)
-        return image, mask.on(image, legend, own)
-    contours = list(map(_ContourFile, files))
-    image = read_image(scan, {uid for each in contours for uid in each.drawn_on})
-    return image, compose([region for each in contours for region in each.on(image)], image, own, labels[0])
+        found = mask.on(image, legend, own)
+    else:
+        contours = list(map(_ContourFile, files))
+        image = read_image(scan, {uid for each in contours for uid in each.drawn_on})
+        found = compose([region for each in contours for region in each.on(image)], image, own, labels[0])
+    return image, replace(found, notes=(*notes, *found.notes))
 
 
 def read_labels(image: Image, labels: Sequence[Path], legend: Legend, own: Legend) -> Labels:
@@ -46,7 +49,7 @@ def read_labels(image: Image, labels: Sequence[Path], legend: Legend, own: Legen
 
     An editor names the segments of a mask that it opens after their values, so Segment_1 is `legend`'s 1.
     """
-    files = label_files(labels)
+    files, _ = find_labels(labels)
     own = {name: tuple(f"segment {value}" for value in values) for name, values in legend.items()} | {**own}
     if volume_stem(files[0]):
         return MaskFile(files[0]).on(image, legend, own)

@@ -7,14 +7,17 @@ from functools import reduce
 
 import numpy as np
 from pydicom import Dataset
+from scipy import ndimage
 
 from fedlv.data.labels.dicom_seg import code_in
 from fedlv.data.labels.planes import Slices, references_in
 from fedlv.data.labels.segments import NOTHING, Region, Segment
+from fedlv.errors import UserError
 
 _XOR = "CLOSEDPLANAR_XOR"
 _NESTED = 0.98  # the share of a hole that must lie within the contour around it
 _REPEATED = 0.95  # a contour that fills more than this share of another is that one again
+_REDRAWN = 0.5  # and likewise if it touches the other's edge
 
 
 def rtstruct_regions(structure_set: Dataset, slices: Slices) -> Iterator[Region]:
@@ -42,14 +45,16 @@ def rtstruct_regions(structure_set: Dataset, slices: Slices) -> Iterator[Region]
             kind = str(contour.get("ContourGeometricType") or "CLOSED_PLANAR").upper()
             if len(points) < 3 or kind == "POINT":  # a landmark or a ruler
                 continue
-            if kind.startswith("OPEN"):
-                yield Region(slices.file, segment, None, NOTHING, is_open=True)
-                continue
-            region = slices.locate(
-                segment, points, references_in(contour.get("ContourImageSequence", ())), whole_file
-            )
-            if region.slice is None:
-                yield region
+            is_open = kind.startswith("OPEN") and not np.allclose(points[0], points[-1], rtol=0)
+            own = references_in(contour.get("ContourImageSequence", ()))
+            try:
+                region = slices.locate(segment, points, own, whole_file)
+            except UserError:
+                if not is_open:  # a line may run between the slices
+                    raise
+                region = Region(slices.file, segment, None, NOTHING)
+            if region.slice is None or is_open:
+                yield replace(region, is_open=is_open)
             else:
                 pixels, edge = slices.inside_and_edge(points)
                 key = (region.slice, region.frames, region.replaced)
@@ -70,7 +75,9 @@ def _with_holes(areas: Sequence[np.ndarray]) -> np.ndarray:
         for other, other_size, other_is_hole in reversed(larger):
             shared = np.count_nonzero(area & other)
             if shared >= _NESTED * size:
-                is_hole = other_is_hole if shared > _REPEATED * other_size else not other_is_hole
+                leaves_a_ring = not (ndimage.binary_dilation(area) & ~other).any()
+                is_repeated = shared > (_REPEATED if leaves_a_ring else _REDRAWN) * other_size
+                is_hole = other_is_hole if is_repeated else not other_is_hole
                 break
         painted[area] = not is_hole
         larger.append((area, size, is_hole))

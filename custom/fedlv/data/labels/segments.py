@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedlv.anatomy import CAVITY, MYOCARDIUM, STRUCTURES
+from fedlv.anatomy import CAVITY, MYOCARDIUM, RIGHT_VENTRICLE, STRUCTURES
 from fedlv.data.images import Image
 from fedlv.data.labels.coverage import from_first_to_last
 from fedlv.data.labels.legend import EPICARDIUM, IGNORE, Legend, legend_of, meaning_of
@@ -74,7 +74,7 @@ class Region:
 def compose(regions: Iterable[Region], image: Image, own: Legend, source: Path) -> Labels:
     """Paint the regions of all a scan's files. Where they overlap, the cavity covers the wall around it."""
     given = list(regions)
-    regions = [each for each in given if not each.is_open and (each.slice is None or each.pixels.any())]
+    regions = [region for region in given if region.slice is None or region.pixels.any()]
     meanings = {segment: segment.meaning(own) for segment in {region.segment for region in regions}}
     notes = [
         f"{region.file}: '{region.segment.name}' is no structure that fedlv knows, and counts as background."
@@ -93,6 +93,14 @@ def compose(regions: Iterable[Region], image: Image, own: Legend, source: Path) 
             "contour count as unlabelled. Export the images that were contoured."
         )
     used = [region for region in regions if region.slice is not None and meanings[region.segment]]
+    closed = {(meanings[each.segment], each.slice, each.frames) for each in used}
+    arcs = {
+        (each.segment.meaning(own), each.slice, each.frames)
+        for each in given
+        if each.is_open and each.slice is not None
+    }
+    if only_open := any(name in (CAVITY.name, RIGHT_VENTRICLE.name) for name, *_ in arcs - closed):
+        notes.append(f"{source}: a slice has only an open contour, so slices with none count as unlabelled.")
     if not any(meanings[region.segment] == CAVITY.name for region in used):
         names = sorted({f"'{region.segment.name}'" for region in regions if region.slice is not None})
         raise UserError(
@@ -124,7 +132,7 @@ def compose(regions: Iterable[Region], image: Image, own: Legend, source: Path) 
     shape = image.volume.voxels.shape[1:]
     legend = legend_of(**{name: each.value for name, each in STRUCTURES.items()}, ignore=_IGNORED_VALUE)
     frames = {frame: _paint(planes, shape, legend) for frame, planes in painted.items()}
-    return Labels(frames, legend, tuple(dict.fromkeys(notes)), sparse=bool(lost))
+    return Labels(frames, legend, tuple(dict.fromkeys(notes)), sparse=bool(lost) or only_open)
 
 
 def _clash(region: Region, other: Region, lacks_a_frame: bool) -> UserError:

@@ -1,25 +1,41 @@
 """A PACS export as it comes: a subfolder or zip for each patient, with DICOM images and their contours."""
 
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+
+from pydicom.uid import SecondaryCaptureImageStorage
 
 from fedlv.data.archives import archive_problem, is_archive
 from fedlv.data.config import SiteConfig
 from fedlv.data.folder import is_clutter, volume_stem, walk_files
 from fedlv.data.identity import Identity, name_subjects
 from fedlv.data.images.dicom_files import read_opening
+from fedlv.data.images.dicom_images import read_export
+from fedlv.data.images.dicom_stacks import short_axis_stack
 from fedlv.data.images.dicom_tags import PATIENT, TAGS, Elements
+from fedlv.data.images.dicom_takes import find_takes
 from fedlv.data.images.notes import listed
 from fedlv.data.labels.files import may_hold_labels
 from fedlv.data.labels.legend import legend_of, overridden
 from fedlv.data.layouts.listing import Listing
 from fedlv.data.scan import EVERY_PHASE, Scan
+from fedlv.errors import UserError
 
-_TAGS = [TAGS[keyword] for keyword in (*PATIENT, "StudyTime", "StudyInstanceUID", "SOPClassUID", "Modality")]
+_TAGS = [
+    TAGS[keyword]
+    for keyword in (
+        *PATIENT,
+        "StudyTime",
+        "StudyInstanceUID",
+        "SOPClassUID",
+        "Modality",
+        "ImagePositionPatient",
+    )
+]
 
 
 def list_patients(root: Path, config: SiteConfig) -> Listing | None:
@@ -35,7 +51,7 @@ def list_patients(root: Path, config: SiteConfig) -> Listing | None:
         listing.notes.append(f"{root}: images in no subfolder are left out. Give each patient a subfolder.")
     elif not any(map(_identity, held.values())):
         return None
-    listing.problems += [f"{path}: {archive_problem(path)}" for path in loose if is_archive(path.name)]
+    listing.problems += [f"{path}: {cause}" for path in loose if (cause := archive_problem(path))]
     folders, identities = {}, {}
     for folder, files in (study for each in held.items() for study in _studies(*each)):
         name = folder.relative_to(root).as_posix()
@@ -45,7 +61,7 @@ def list_patients(root: Path, config: SiteConfig) -> Listing | None:
             folders[name], identities[name] = folder, replace(_identity(files) or Identity(), images=name)
         else:
             listing.unlabelled.append(name)
-    for name, (subject, visit) in name_subjects(identities).items():
+    for name, (subject, visit) in (visits := name_subjects(identities)).items():
         earlier = (name, EVERY_PHASE) if subject != name else None
         listing.scans.append(
             Scan(subject, EVERY_PHASE, folders[name], folders[name], stored_as=earlier, visit=visit)
@@ -53,6 +69,14 @@ def list_patients(root: Path, config: SiteConfig) -> Listing | None:
     if several := sorted({scan.subject for scan in listing.scans if scan.visit}):
         listing.notes.append(
             f"By their headers, these subjects have several studies each: {listed(several)}."
+        )
+    people = Counter(
+        each for each, _ in {(identities[name].patient_id, visits[name].subject) for name in visits}
+    )
+    if shared := sorted(each for each, count in people.items() if each and count > 1):
+        listing.notes.append(
+            f"The headers under each of these patient IDs disagree, so it is taken for several people: "
+            f"{listed(shared)}. If that is one person, give their studies one subject in a cases.csv."
         )
     return listing
 
@@ -66,22 +90,27 @@ def _by_subfolder(folder: Path, files: Iterable[Path]) -> dict[Path, list[Path]]
 
 
 def _studies(folder: Path, files: list[Path]) -> list[tuple[Path, list[Path]]]:
-    """The folder, or its subfolders if those are different studies, each with its contours or with none."""
+    """The folder, or the folders below it if those are different studies, each with its contours or none."""
     held = _by_subfolder(folder, files)
-    if len(held) == 1 and len(inner := _studies(*next(iter(held.items())))) > 1:
-        studies = inner
-    else:
-        said = {subfolder: each for subfolder, inside in held.items() if (each := _identity(inside))}
-        studies = [(subfolder, held[subfolder]) for subfolder in said]
-        days = {replace(each, study_uid="", time="") for each in said.values()}
-        # One study's series can have UIDs of their own, but then they have no contours of their own.
-        are_sittings = len({*said.values()}) == len(said) > 1 and all(
-            may_hold_labels(held[each]) for each in said
-        )
-        if len(said) < 2 or not (len(days) == len(said) or are_sittings):
-            return [(folder, files)]
-    within = {path for _, inside in studies for path in inside}
-    return [(folder, files)] if may_hold_labels(path for path in files if path not in within) else studies
+    said = {subfolder: each for subfolder, inside in held.items() if (each := _identity(inside))}
+    within = {path for subfolder in said for path in held[subfolder]}
+    if len({*said.values()}) < len(said) or may_hold_labels(path for path in files if path not in within):
+        return [(folder, files)]
+    # One study's series can have UIDs of their own, but then they are no whole studies.
+    days = {replace(each, study_uid="", time="") for each in said.values()}
+    if len(days) < len(said) and not all(
+        may_hold_labels(held[each]) or _has_a_cine(held[each]) for each in said
+    ):
+        return [(folder, files)]
+    studies = [study for subfolder in said for study in _studies(subfolder, held[subfolder])]
+    return studies if len(studies) > 1 else [(folder, files)]
+
+
+def _has_a_cine(files: list[Path]) -> bool:
+    with suppress(UserError), warnings.catch_warnings(action="ignore"):
+        stack, _ = short_axis_stack(find_takes(read_export(files).images))
+        return stack.faces_the_apex and not stack.takes[0].no_cine
+    return False
 
 
 def _identity(files: Iterable[Path]) -> Identity | None:
@@ -89,6 +118,8 @@ def _identity(files: Iterable[Path]) -> Identity | None:
     with warnings.catch_warnings(action="ignore"):  # anonymisers leave many invalid values
         for path in (path for path in files if not volume_stem(path)):
             with suppress(Exception):  # the reader names a damaged file
-                if header := read_opening(path, _TAGS):
+                header = read_opening(path, _TAGS)
+                is_a_screenshot = header and header.get("SOPClassUID") == SecondaryCaptureImageStorage
+                if header and (not is_a_screenshot or "ImagePositionPatient" in header):
                     return Identity.of(Elements(header, (), {}).text)
     return None

@@ -9,13 +9,17 @@ from scipy import ndimage
 
 from fedlv.anatomy import structures_named
 from fedlv.data.images.volume import Volume
+from fedlv.data.phantoms import save_nifti
+from fedlv.data.site import open_site
 from fedlv.files import read_json, write_json
+from fedlv.hospital.evaluation import score_beat
 from fedlv.learning.crops import Preprocessing, content_box
 from fedlv.learning.loss import with_unlabelled_from
 from fedlv.learning.package import Model
 from fedlv.learning.rules import Rules
 from fedlv.measures.accuracy import dice
 from fedlv.measures.quality import contrast_notes, stack_flags
+from fedlv.prediction import Predictor
 from fedlv.segmentation.cleanup import rim_of, to_mask
 from fedlv.segmentation.confidence import Support
 from fedlv.segmentation.ends import trim_base
@@ -88,19 +92,18 @@ BODY = [(ring(radius, rv=6), 0.95) for radius in (4, 8, 11, 13, 14, 15)]
     ("last", "kept"),
     [
         ((ring(15, rv=6), 0.9), [1, 2, 3]),
-        ((ring(15, closed=0.5, rv=6), 0.6), [1, 2]),  # more is asked of the right ventricle
-        ((ring(15, rv=6), 0.3), []),
+        ((ring(15, closed=0.5, rv=6), 0.6), [1, 2]),
         ((ring(20, rv=6), 0.9), [3]),  # it has taken in the atrium
     ],
 )
-def test_an_unsure_or_flaring_last_slice_is_past_the_base(last, kept, direction):
+def test_a_flaring_cavity_or_an_unsure_right_ventricle_is_past_the_base(last, kept, direction):
     (mask,) = trimmed([[*BODY, last]], direction)
     assert np.unique(mask[-1])[1:].tolist() == kept
     assert np.array_equal(mask[:-1], [each for each, _ in BODY])
 
 
 def test_a_model_that_is_vague_everywhere_keeps_its_last_slice():
-    assert trimmed([[(mask, 0.3) for mask, _ in BODY]], 1)[0, -1].any()
+    assert trimmed([[(mask, 0.3) for mask, _ in BODY]], 1)[0, -1].max() == 3
 
 
 @pytest.mark.parametrize("direction", [1, -1])
@@ -204,6 +207,24 @@ def test_one_noisy_frame_lowers_the_confidence(segmenter, heart):
     assert segmenter.segment(Volume(pair, spacing)).support[ALL[0]].by_frame.min() > Rules().sure_lv
     pair[1] += np.random.default_rng(0).normal(0, 0.4 * pair.max(), pair[1].shape)
     assert segmenter.segment(Volume(pair, spacing)).support[ALL[0]].by_frame.min() < Rules().sure_lv
+
+
+def test_scoring_segments_the_cine_that_predict_does_and_a_mask_elsewhere_is_a_miss(
+    demo, segmenter, heart, tmp_path
+):
+    volume, masks = heart
+    save_nifti(volume.voxels, volume.spacing, tmp_path / "cine.nii")
+    save_nifti(masks[0], volume.spacing, tmp_path / "ED.nii")
+    save_nifti(np.roll(masks[4], 50, axis=1), volume.spacing, tmp_path / "ES.nii")
+    rows = "subject,phase,image,label,frame\np,ED,cine.nii,ED.nii,0\np,ES,cine.nii,ES.nii,4\n"
+    (tmp_path / "cases.csv").write_text(rows)
+    (tmp_path / "site.yaml").write_text("labels: {lv: 1, myocardium: 2, rv: 3}\n")
+    site = open_site(tmp_path)
+    (beat,) = site.reader().beats(site.scans)
+    (right, elsewhere), scored = score_beat("global", segmenter, beat, oracle_crop=False)
+    assert np.array_equal(scored, Predictor(demo / "global")(tmp_path / "cine.nii").mask[[0, 4]])
+    assert right["lv"].dice > 0.9
+    assert (elsewhere["lv"].dice, elsewhere["lv"].hd95_mm, elsewhere["lv"].ml) == (0, None, None)
 
 
 def test_a_package_of_format_2_opens_with_its_checksum_and_todays_rules(demo, tmp_path):

@@ -112,7 +112,7 @@ class Settings(Record):
         description="With `augment`, some crops show up to this many times more of the chest.",
     )
     test_time_flips: bool = Field(
-        True, description="Average each prediction over four mirrored views, near and far."
+        True, description="Average each prediction over mirrored views, near and far."
     )
 
     @model_validator(mode="before")

@@ -20,11 +20,10 @@ class Rules(Record):
 
     heart_fill: float = Field(0.83, gt=0, le=1)
     ventricle_fill: float = Field(0.72, gt=0, le=1)
-    max_zoom: float = Field(1.8, ge=1, le=4)
+    max_zoom: float = Field(2.3, ge=1, le=4)
     smoothing: float = Field(0.033, ge=0, le=0.25)
     rv_smoothing: float = Field(0.08, ge=0, le=0.25)
 
-    lv_base_confidence: _Share = 0.6
     rv_base_confidence: _Share = 0.85
     max_base_widening: float = Field(1.5, ge=1)
     valve_wall: _Share = 0.75

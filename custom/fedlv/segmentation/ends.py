@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from fedlv.anatomy import CAVITY, MYOCARDIUM, Structure
+from fedlv.anatomy import CAVITY, MYOCARDIUM, RIGHT_VENTRICLE, Structure
 from fedlv.learning.package import Description
 from fedlv.learning.rules import Rules
 from fedlv.measures.coverage import apex_comes_first
@@ -21,23 +21,30 @@ def trim_base(masks: np.ndarray, shares: np.ndarray, description: Description) -
     order = 1 if apex_comes_first(areas.sum(axis=0)) else -1
     masks, shares, areas = masks[:, ::order], shares[:, ::order], areas[:, ::order]
     basal = int(np.searchsorted(np.cumsum(areas.sum(axis=0)), areas.sum() / 2)) + 1
-    for number, chamber in enumerate(description.outputs):
-        if chamber.clean_up != "chamber":
-            continue
-        parts = description.left_ventricle if chamber is CAVITY else [chamber]
-        if chamber is CAVITY and len(masks) >= WHOLE_BEAT_FRAMES:
-            # The base descends as the ventricle empties, so it is never higher than in late diastole.
-            fullest = np.argsort(-areas.sum(axis=1))[: len(masks) // 4]
-            _erase(masks[:, _valve(masks[fullest], shares[fullest, :, number], basal, rules) :], parts)
-            continue
-        support = Support.of(shares[:, :, number], masks == chamber.value)
-        needed = rules.lv_base_confidence if chamber is CAVITY else rules.rv_base_confidence
+    if len(masks) >= WHOLE_BEAT_FRAMES:
+        # The base descends as the ventricle empties, so it is never higher than in late diastole.
+        fullest = np.argsort(-areas.sum(axis=1))[: len(masks) // 4]
+        valve = _valve(masks[fullest], shares[fullest, :, 0], basal, rules)
+        _erase(masks[:, valve:], description.left_ventricle)
+    else:
+        for mask, area in zip(masks, areas, strict=True):
+            if (last := _last(area, basal)) and area[last] > rules.max_base_widening * area[:last].max():
+                _erase(mask[last], description.left_ventricle)
+    if RIGHT_VENTRICLE in description.learnt:
+        probability = shares[:, :, description.outputs.index(RIGHT_VENTRICLE)]
+        support = Support.of(probability, masks == RIGHT_VENTRICLE.value)
         for mask, area, confidence in zip(masks, support.area, support.by_slice, strict=True):
-            if len(drawn := np.flatnonzero(area)) > 1 and (last := drawn[-1]) >= basal:
-                flares = chamber is CAVITY and area[last] > rules.max_base_widening * area[:last].max()
-                # A model that is vague everywhere gives no sign of the base by being vague there.
-                if flares or confidence[last] < needed <= confidence.max():
-                    _erase(mask[last], parts)
+            # A model that is vague everywhere gives no sign of the base by being vague there.
+            if (last := _last(area, basal)) and confidence[
+                last
+            ] < rules.rv_base_confidence <= confidence.max():
+                _erase(mask[last], [RIGHT_VENTRICLE])
+
+
+def _last(areas: np.ndarray, basal: int) -> int | None:
+    """The last of a chamber's several slices, if that lies from `basal` on."""
+    drawn = np.flatnonzero(areas)
+    return int(drawn[-1]) if len(drawn) > 1 and drawn[-1] >= basal else None
 
 
 def _valve(masks: np.ndarray, probability: np.ndarray, basal: int, rules: Rules) -> int:

@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 OUT ?= runs/demo
+export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: install demo test test-slow lint
 

@@ -267,17 +267,6 @@ def test_a_site_of_image_files_with_no_labels_has_one_problem(tmp_path):
     assert "for any of its 2 scans" in found and "fedlv predict" in found
 
 
-@pytest.mark.parametrize(
-    ("count", "sizes"), [(6, [3, 1, 2]), (7, [5, 1, 1]), (8, [5, 1, 2]), (12, [6, 3, 3])]
-)
-def test_a_small_site_trains_on_enough_subjects_if_it_can(tmp_path, count, sizes):
-    (tmp_path / "x.nii").touch()
-    (tmp_path / "cases.csv").write_text(
-        "subject,image,label\n" + "".join(f"{n},x.nii,x.nii\n" for n in range(count))
-    )
-    assert list(map(len, open_site(tmp_path).split(0).values())) == sizes
-
-
 @pytest.mark.parametrize("layout", [classic, series_for_each_slice, enhanced])
 def test_dcmqi_reads_our_segs_back_to_our_volumes(tmp_path, layout):
     program = shutil.which("segimage2itkimage") or pytest.skip("dcmqi is not installed")

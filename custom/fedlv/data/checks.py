@@ -185,6 +185,8 @@ def _listing_problems(site: Site) -> list[str]:
             f"{site.folder}: site.yaml gives the label '{names[0]}', but these masks have no names. "
             "Give a whole number."
         )
+    if "split" in site.config.model_fields_set and any(row.split for row in site.rows):
+        problems.append(f"{site.folder}: both site.yaml and a column of cases.csv give the split. Keep one.")
     try:
         split_subjects(site.rows, seed=0)
     except UserError as error:

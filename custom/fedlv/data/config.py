@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, field_validator
 
 from fedlv.data.cohort_summary import Equipment
 from fedlv.data.labels.legend import Legend, parse_legend
+from fedlv.data.splits import USUAL_SHARES, Shares
 from fedlv.data.text import read_yaml
 from fedlv.papillary import SiteConvention
 from fedlv.schema import Record
@@ -48,6 +49,7 @@ class SiteConfig(_Policy):
     """site.yaml. docs/site-data.md explains each key."""
 
     labels: Annotated[Legend, BeforeValidator(parse_legend)] | None = None
+    split: Shares = USUAL_SHARES
     sparse_labels: bool = False
     papillary_muscles: Annotated[SiteConvention, BeforeValidator(lambda word: str(word).lower())] = "cavity"
     source: str | None = None

@@ -64,7 +64,9 @@ class Site:
 
     def split(self, seed: int, kept: Mapping[str, str] | None = None) -> Splits:
         """Its subsets in a study, in which the subjects in `kept` stay where they are."""
-        return extend_splits(self.rows, seed, kept or {}, self.config.privacy.min_training_subjects)
+        return extend_splits(
+            self.rows, seed, kept or {}, self.config.split, self.config.privacy.min_training_subjects
+        )
 
     def with_splits(self, splits: Splits) -> "Site":
         """The same site, as if a `split` column put its subjects in these subsets."""

@@ -1,15 +1,57 @@
 """Training, validation and test subsets. The unit is the subject, so ED and ES stay together."""
 
 import hashlib
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, model_validator
 
 from fedlv.data.scan import Scan
 from fedlv.errors import UserError
+from fedlv.schema import Record
 
 SUBSETS = ("train", "validation", "test")
 Splits = dict[str, list[str]]
+
+
+def _percent(written: Any) -> Any:
+    return written.strip(" %").replace(",", ".") if isinstance(written, str) else written
+
+
+class Shares(Record):
+    """Of a site's subjects, in percent or as fractions."""
+
+    train: Annotated[float, BeforeValidator(_percent), Field(gt=0)]
+    validation: Annotated[float, BeforeValidator(_percent), Field(ge=0)]
+    test: Annotated[float, BeforeValidator(_percent), Field(ge=0)]
+
+    @model_validator(mode="after")
+    def _add_up(self) -> Self:
+        total = self.train + self.validation + self.test
+        if not any(math.isclose(total, whole, rel_tol=0.011) for whole in (1, 100)):  # as 33, 33 and 33 do
+            raise ValueError(f"the shares add up to {total:g}. Make that 100.")
+        return self
+
+    def sizes(self, subjects: int, min_training: int = 0) -> dict[str, int]:
+        """The subjects in each subset.
+
+        Where there are enough, `min_training` train, and no subset that has a share is empty.
+        """
+        held_out = self.validation + self.test
+        train = math.ceil(round(subjects * self.train / (self.train + held_out), 6))
+        least_validation, least_test = int(self.validation > 0), int(self.test > 0)
+        if 0 < min_training <= (most := subjects - least_validation - least_test):
+            train = min(max(train, min_training), most)
+        rest = subjects - train
+        validation = math.floor(round(rest * self.validation / held_out, 6)) if held_out else 0
+        validation = max(validation, least_validation if rest > 1 else 0)
+        return {"train": train, "validation": validation, "test": rest - validation}
+
+
+USUAL_SHARES = Shares(train=50, validation=25, test=25)
 
 
 def draw_order(subjects: Iterable[str], seed: int) -> list[str]:
@@ -26,11 +68,14 @@ def split_subjects(scans: Sequence[Scan], seed: int) -> Splits:
     return extend_splits(scans, seed, {})
 
 
-def extend_splits(scans: Sequence[Scan], seed: int, kept: Mapping[str, str], min_training: int = 0) -> Splits:
-    """Splits in which the subjects in `kept` have the subset given there. The rest restore 50/25/25.
-
-    A small site trains on `min_training` subjects, if that leaves one to validate and one to test.
-    """
+def extend_splits(
+    scans: Sequence[Scan],
+    seed: int,
+    kept: Mapping[str, str],
+    shares: Shares = USUAL_SHARES,
+    min_training: int = 0,
+) -> Splits:
+    """Splits in which the subjects in `kept` have the subset given there. The rest restore the `shares`."""
     if any(scan.split for scan in scans):
         for scan in scans:
             if scan.split and kept.get(scan.subject, scan.split) != scan.split:
@@ -41,9 +86,7 @@ def extend_splits(scans: Sequence[Scan], seed: int, kept: Mapping[str, str], min
         return _given_splits(scans)
     order = draw_order((scan.subject for scan in scans), seed)
     splits = {subset: [each for each in order if kept.get(each) == subset] for subset in SUBSETS}
-    train = max((len(order) + 1) // 2, min_training if len(order) >= min_training + 2 else 0)
-    validation = (len(order) - train) // 2
-    wanted = dict(zip(SUBSETS, (train, validation, len(order) - train - validation), strict=True))
+    wanted = shares.sizes(len(order), min_training)
     new, places = [each for each in order if each not in kept], Counter[str]()
     for _ in new:
         places[max(SUBSETS, key=lambda subset: wanted[subset] - len(splits[subset]) - places[subset])] += 1

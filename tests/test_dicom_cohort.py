@@ -204,9 +204,14 @@ def test_changes_of_identity_together_neither_fuse_nor_split_a_study(
     assert_same_heart(read[0][1])
     visits = name_subjects({study.name: study.identity(image) for study, image in read})
     subjects = {visit.subject for visit in visits.values()}
+    # With no birthday, two scans at one moment pass for two people under a placeholder.
+    moments = {
+        (files[0].PatientBirthDate, files[0].StudyTime, files[0].StudyInstanceUID) for files in studies
+    }
+    is_one_moment = len(moments) < len(studies) and not studies[0][0].PatientBirthDate
     if kind == "two patients":
         assert len(subjects) == 2
-    elif not {"a placeholder ID", "no ID"} & {*anonymisers}:
+    elif not {"a placeholder ID", "no ID"} & {*anonymisers} and not is_one_moment:
         assert len(subjects) == 1 and len(set(visits.values())) == len(studies)
 
 

@@ -82,7 +82,7 @@ class Editor:
 
     def settle(self):
         """Wait until nothing is on its way to the server, and give what the page says of that."""
-        wait_until(lambda: not self.run("state.saving"), 60)
+        wait_until(lambda: not self.run("state.saving || state.opening"), 60)
         return self.text("#saved")
 
     def press(self, keys, holding=None):

@@ -107,7 +107,7 @@ def test_the_command_drops_a_slice_of_one_phase_chooses_frames_and_takes_both_ba
     own[..., 1, 4][own[..., 1, 4] < 3] = 0
     assert np.array_equal(mask, own) and [*labels_of(out)] == [("export", "ED"), ("export", "ES")]
     assert [float(row["edv_ml"]), float(row["esv_ml"])] == [cavity_ml(mask[..., 9]), cavity_ml(mask[..., 4])]
-    assert (row["dropped_slices"], row["rv_es_frame"]) == ("2:lv:ES", "5")
+    assert (row["dropped_slices"], row["rv_es_frame"]) == ("2:lv:ES", "5") and "jump" not in row["flags"]
     accept(out, ["export"], withdraw=True, keep=2, ed=0, es=f"rv:{before['export']['rv_es_frame']}")
     assert rows_of(out) == before
 

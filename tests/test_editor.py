@@ -7,6 +7,8 @@ from selenium.webdriver import Keys
 
 from browsers import PROGRAMS, Editor, browser, editor_server
 from fedlv.prediction import remeasure
+from fedlv.prediction.options import with_options
+from fedlv.prediction.results_store import connect
 from results_folders import ML, ODD_NAME, cavity_ml, cohort, history, labels_of, no_pictures, out, rows_of  # noqa: F401
 from support import voxels, wait_until
 
@@ -49,9 +51,8 @@ def test_a_reader_corrects_a_study_and_the_numbers_are_those_of_the_saved_mask(d
         shown = [float(editor.text(f"#{name}")) for name in ("edv_ml", "esv_ml", "mass_g")]
         editor.press("a")
 
-        # A second tab that is behind changes nothing, and is brought up to date.
+        # A tab takes up another's change when it comes to the front. While it is behind, it changes nothing.
         editor.open("pair")
-        editor.run("addEventListener('focus', event => event.stopImmediatePropagation(), true)")
         first = driver.current_window_handle
         driver.switch_to.new_window("tab")
         second = Editor(driver, address)
@@ -59,6 +60,10 @@ def test_a_reader_corrects_a_study_and_the_numbers_are_those_of_the_saved_mask(d
         assert second.press("x") == "Saved"
         driver.close()
         driver.switch_to.window(first)
+        editor.run("dispatchEvent(new Event('focus'))")  # which a browser with no screen may not send
+        wait_until(lambda: "LV dropped" in editor.text("#place"), 20)
+        with connect(out) as store, store.writing():
+            with_options(store, store.entry(editor.run("state.study.id")), "R2", drop="6:rv:ED")
         assert editor.press("r") == "Last change not saved" and "elsewhere" in editor.text("#message")
         assert editor.press("r") == "Saved"
 
@@ -81,7 +86,7 @@ def test_a_reader_corrects_a_study_and_the_numbers_are_those_of_the_saved_mask(d
         np.array_equal(labels_of(out)["export", "ED"], pulled[..., 9])
         and not np.isin(mask[..., 0, 4], (1, 2)).any()
     )
-    assert len(history(out, "pair")[0]) == 3 and rows["pair"]["dropped_slices"].count(":") == 4
+    assert len(history(out, "pair")[0]) == 4 and rows["pair"]["dropped_slices"].count(":") == 6
     assert float(rows["pair"]["edv_ml"]) == pytest.approx(saved, abs=0.06)
 
 

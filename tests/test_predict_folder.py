@@ -145,6 +145,7 @@ def test_a_row_whose_name_was_saved_in_another_encoding_is_still_found(model, sc
         (lambda text: text.encode("utf-16"), None),
         (lambda text: text.replace("mask_file", "file").replace(",accepted,", ",ok,").encode(), None),
         (lambda text: f'{text}"open'.encode(), "not a CSV table"),
+        (lambda text: b"", "it was empty"),
         (lambda text: text.replace("heart.nii.gz,", "heart.nii.gz,9", 1).encode(), "lv_ml of heart ('9"),
         (lambda text: text.replace(",yes,", ",no,").encode(), "accepted of heart ('no')"),
     ],

@@ -1,7 +1,7 @@
 """Changing a study's mask. The editor, `accept` and `measure` all save and measure a change here."""
 
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from fedlv.prediction.measurement import EDITED, Measurement, measure_mask
 from fedlv.prediction.result import MASK
 from fedlv.prediction.results_store import ResultsStore, pack
 
-_NOT_FROM_THE_MASK = (Flag.UNCERTAIN, Flag.AT_CROP_EDGE, Flag.SAVED_AS, Concern.NOT_A_CINE)
+_NOT_FROM_THE_MASK = (Flag.UNCERTAIN, Flag.AT_CROP_EDGE, Flag.SAVED_AS, Concern.PHASES_SWAPPED)
 
 
 def values_of(ventricle: str) -> list[int]:
@@ -141,15 +141,30 @@ class Revision:
             structures_named({CAVITY.name, *result.structures, *drawn}),
             result.acquisition,
             cycles=self.cycles,
-            doubts=model.doubts,
+            doubts=[doubt for doubt in model.doubts if doubt.flag in ("", *_NOT_FROM_THE_MASK)],
+            base_first=result.base_first,
         )
         is_the_models = frames == self.entry.model.frames and found.cycles == model.cycles
         if is_the_models and found.others.get("bsa_m2") == model.others.get("bsa_m2"):
             return model
+        changed = {at for at, digest in enumerate(frames) if digest != self.entry.model.frames[at]}
+        if Flag.VOLUME_JUMP not in model.flags and changed <= {
+            at for c in found.cycles.values() for at in astuple(c)
+        }:
+            found = _without_flag(
+                found, Flag.VOLUME_JUMP
+            )  # a reader corrects ED and ES, not their neighbours
         kept = [flag for flag in model.flags if flag.startswith(_NOT_FROM_THE_MASK)]
         confidence = {name: value for name, value in model.others.items() if name.endswith("confidence")}
         flags = dict.fromkeys([*overruled, *found.flags, *kept, *[EDITED] * (not is_the_models)])
         return replace(found, flags=tuple(flags), others={**found.others, **confidence}, series=model.series)
+
+
+def _without_flag(measurement: Measurement, flag: str) -> Measurement:
+    flags = tuple(each for each in measurement.flags if not each.startswith(flag))
+    return replace(
+        measurement, flags=flags, doubts=tuple(each for each in measurement.doubts if each.flag != flag)
+    )
 
 
 def go_back(store: ResultsStore, entry: Entry, number: int, reader: str, step: str = "") -> Entry:

@@ -99,7 +99,10 @@ def open_table(
 ) -> tuple[str, Table]:
     """The file's text and table. If it is none, it is set aside for the text that was written `before`."""
     try:
-        return (text := table_text(path)), Table(text, leading, others)
+        text = table_text(path)
+        if before and path.exists() and not text.strip():
+            raise NotATableError("it was empty")
+        return text, Table(text, leading, others)
     except NotATableError as cause:
         on_note(f"{path} was written anew, because {cause}. The file as it was is {keep_as_found(path)}.")
         return before, Table(before, leading, others)

@@ -84,11 +84,11 @@ class Action(BaseModel):
         plane = revision.plane(self.frame, self.slice)
         if self.kind == "draw":
             regions = {name: filled(rings, plane.shape) for name, rings in self.rings.items()}
-            verb = "drew" if any(self.rings.values()) else "erased"
+            verb = "drew the" if any(self.rings.values()) else "erased the"
         else:
             source = revision.plane(*self.source) if self.kind == "copy" else self._models(revision)
             regions = {name: region_of(source, STRUCTURES[name]) for name in self.structures}
-            verb = "copied" if self.kind == "copy" else "took the model's"
+            verb = "copied the" if self.kind == "copy" else "took the model's"
             if self.kind == "copy" and not any(region.any() for region in regions.values()):
                 raise UserError("there is no such contour there to copy.")
         revision.paint(self.frame, self.slice, redrawn(plane, regions))

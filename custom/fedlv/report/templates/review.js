@@ -30,7 +30,7 @@ function openStudy(study) {
   $("name").textContent = cells.scan;
   $("origin").textContent = [cells.patient_id, cells.study_date, cells.series && `series ${cells.series}`, cells.mask_file ?? cells.input_path,
     cells.dropped_slices && `dropped ${cells.dropped_slices}`, cells.accepted && `accepted by ${cells.accepted_by}`].filter(Boolean).join(" · ");
-  $("flags").replaceChildren(...study.flags.map(flag => make("p", {}, flag)));
+  $("flags").replaceChildren(...[...study.flags, cells.doubts].filter(Boolean).map(flag => make("p", {}, flag)));
   $("numbers").replaceChildren(...Object.entries(NUMBERS).filter(([name]) => name in cells)
     .flatMap(([name, title]) => [make("dt", {}, title), make("dd", {}, cells[name].toFixed(1))]));
   for (const id of ["slices", "bullseye"]) $(id).replaceChildren();

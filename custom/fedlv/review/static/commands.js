@@ -11,7 +11,7 @@ import {
 } from "./state.js";
 import { cancel, finishSketch, isSketching, stepSlice, takeBackPoint, zoomBy } from "./tools.js";
 
-const GROW_PIXELS = 0.75;
+const GROW_PIXELS = 0.75, TIME_TO_LOOK_MS = 1500;
 const frameAfter = by => (state.frame + by + frameCount()) % frameCount();
 const stopAt = frame => frame !== undefined && update({ frame, playing: false });
 const toggle = name => ({ run: () => update({ [name]: !state[name] }), isOn: () => state[name] });
@@ -49,8 +49,9 @@ function drop(ventricle, everyFrame = false) {
 }
 
 async function accept() {
-  const { id } = state.study;
-  if (await save({ kind: "accept" }) && state.study?.id === id) openNextWaiting();
+  // The click that brings a tab to the front must not accept a version that arrives with it.
+  if (performance.now() - state.swappedAt < TIME_TO_LOOK_MS) return;
+  if (await save({ kind: "accept" }) && !state.opening) openNextWaiting();
 }
 
 function nextDoubt() {
@@ -63,7 +64,7 @@ function nextDoubt() {
 /** By group: each command's keys and words, and `run`. `can` and `isOn` are for its button. */
 export const COMMANDS = {
   Studies: {
-    accept: { keys: ["a"], words: "Accept, and go to the next", run: accept, can: () => state.pixels.some(Boolean) },
+    accept: { keys: ["a"], words: "Accept, and go to the next", run: accept, can: () => Boolean(state.pixels[state.frame]) },
     withdraw: { keys: ["u"], words: "Withdraw the acceptance", run: () => save({ kind: "withdraw" }), can: () => state.study.accepted },
     next: { keys: ["j"], words: "Next study", run: () => step(1), always: true },
     previous: { keys: ["k"], words: "Previous study", run: () => step(-1), always: true },

@@ -2,7 +2,7 @@
 import { $, clamp, dot, line, penOf, write } from "./dom.js";
 import { frameCount, onUpdate, state, update, ventricles } from "./state.js";
 
-const canvas = $("curve"), LEFT = 30, RIGHT = 10, QUIET = "#9aa7b8";
+const canvas = $("curve"), LEFT = 38, RIGHT = 10, QUIET = "#9aa7b8";
 const xOf = frame => LEFT + (canvas.clientWidth - LEFT - RIGHT) * frame / (frameCount() - 1);
 
 function paint() {
@@ -12,9 +12,9 @@ function paint() {
   const top = 50 * Math.ceil(Math.max(1, ...Object.values(curves).flat()) / 50), yOf = ml => height - 17 - (height - 33) * ml / top;
   for (const ml of [0, top / 2, top]) {
     line(pen, [[LEFT, yOf(ml)], [width - RIGHT, yOf(ml)]], "#343e4d");
-    write(pen, ml, [LEFT - 6, yOf(ml) + 4], QUIET, "right");
+    write(pen, ml, [LEFT - 14, yOf(ml) + 4], QUIET, "right");
   }
-  write(pen, "ml", [LEFT - 6, 9], QUIET, "right");
+  write(pen, "ml", [LEFT - 14, 9], QUIET, "right");
   line(pen, [[xOf(state.frame), yOf(0)], [xOf(state.frame), yOf(top)]], "#e4e9f0");
   const moment = `frame ${state.frame}${times ? `, ${times[state.frame].toFixed(0)} ms` : ""}`;
   write(pen, moment, [clamp(xOf(state.frame), 52, width - 52), height - 3], QUIET, "center");

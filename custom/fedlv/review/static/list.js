@@ -20,6 +20,17 @@ function filter() {
   Object.assign($("progress"), { max: studies.length || 1, value: accepted });
 }
 
+/** Take up what has changed elsewhere. A button that is as it was stays, as it may be under a click. */
+export async function refreshList() {
+  const listed = await requestJson("studies"), byId = new Map(studies.map(study => [study.id, study]));
+  if (listed.studies.length !== studies.length) return loadList();
+  for (const now of listed.studies) {
+    const study = byId.get(now.id);
+    if (study !== current && Object.keys(now).some(key => `${now[key]}` !== `${study[key]}`)) describe(Object.assign(study, now));
+  }
+  filter();
+}
+
 export async function loadList() {
   const listed = await requestJson("studies"), before = current?.id;
   ({ studies, failures } = listed);

@@ -67,12 +67,13 @@ function fitted(view) {
 }
 
 function paint() {
-  const [pen, width] = penOf(canvas);
+  const [pen, width, height] = penOf(canvas);
   if (!state.study || !state.pixels[state.frame] || state.overview) return;
   const view = shownView(), shown = fitted(view);
   $("view").textContent = `${view.name} · ${state.view + 1}/${viewCount()} ▸`;
   drawPicture(pen, shown, pictureOf(view));
   if (state.hidden) return;
+  Object.assign(pen, { fillStyle: "#000b" }).fillRect(0, 0, 20, height);  // under the slices' numbers
   view.cuts.forEach(([end], slice) => {
     const y = placed(shown, end)[1], isShown = slice === state.slice;
     line(pen, [[20, y], [width, y]], isShown ? "#ffe27a" : "#ffffff38", isShown ? 1.5 : 1);

@@ -3,7 +3,7 @@ import { addContours, COMMANDS } from "./commands.js";
 import "./curve.js";
 import { keyName } from "./dialogs.js";
 import { $, make } from "./dom.js";
-import { loadList, openFirst } from "./list.js";
+import { loadList, openFirst, refreshList } from "./list.js";
 import { complain, refresh } from "./server.js";
 import { frameCount, onUpdate, state, update } from "./state.js";
 import "./strip.js";
@@ -44,9 +44,10 @@ let beat = null, bookmark = null;
 function keepPlaying() {
   if (Boolean(beat) === state.playing) return;
   clearInterval(beat);
+  if (!state.playing) return void (beat = null);
   const times = state.study.times, step = times ? (times.at(-1) - times[0]) / (times.length - 1) : 1000 / frameCount();
   const next = () => (state.frame + 1) % frameCount();
-  beat = state.playing ? setInterval(() => state.pixels[next()] && update({ frame: next() }), step) : null;
+  beat = setInterval(() => state.study && state.pixels[next()] && update({ frame: next() }), step);
 }
 
 /** A reload comes back to the same study, slice and frame. */
@@ -78,7 +79,7 @@ document.addEventListener("keydown", event => {
 
 addEventListener("resize", () => update());
 addEventListener("beforeunload", event => state.saving && event.preventDefault());
-addEventListener("focus", refresh);
+addEventListener("focus", () => refresh().then(refreshList).catch(complain));
 for (const painter of [paintButtons, keepPlaying, keepPlace]) onUpdate(painter);
 
 const [id, slice, frame] = location.hash.slice(1).split(",").map(Number);

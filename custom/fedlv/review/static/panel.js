@@ -22,7 +22,7 @@ function numberRows({ cells, modelCells }) {
     .map(([quantity, words]) => [isFurther || quantity === "ml" ? `${name}_${quantity}` : quantity, ...words])
     .filter(([column]) => cells[column] != null || modelCells[column] != null)
     .map(([column, title, unit], row) => {
-      const [now, model] = [cells[column], modelCells[column]], change = now == null || model == null ? 0 : now - model;
+      const [now, model] = [cells[column], modelCells[column]], change = now == null || model == null ? 0 : figure(now) - figure(model);
       return make("tr", { className: row ? "" : "first" },
         make("th", {}, `${name.toUpperCase()} ${title} `, make("small", {}, unit)),
         make("td", { id: column }, figure(now)), make("td", {}, figure(model)),
@@ -87,6 +87,7 @@ function placeInWords() {
 
 function status({ accepted, cells, version }) {
   if (state.saving) return ["Saving…", ""];
+  if (state.opening) return ["Opening…", ""];
   if (state.failed) return ["Last change not saved", "bad"];
   return accepted ? [`✓ Accepted by ${cells.accepted_by}, ${when(cells.accepted_at)}`, "good"] : [version ? "Saved" : "The model's mask", ""];
 }
@@ -97,7 +98,7 @@ function paint() {
   if (!study) return void ($("name").textContent = $("about").textContent = $("saved").textContent = "");
   if (shown !== study) describe(shown = study);
   $("place").textContent = placeInWords();
-  $("hint").textContent = state.pixels[state.frame] ? HINTS[state.tool] : "Loading the images…";
+  $("hint").textContent = state.pixels[state.frame] ? HINTS[state.tool] : $("message").hidden ? "Loading the images…" : "";
   [$("saved").textContent, $("saved").className] = status(study);
   for (const { go, set, frame } of phaseButtons) go.ariaPressed = set.disabled = frame === state.frame;
   for (const name of WINDOW) $(name).value = state[name];

@@ -21,6 +21,7 @@ export const complain = error => tell(error.message, error);
 /** Show a study, at its first doubt or else its base, unless a `place` is given. Changes are saved first. */
 export async function openStudy(id, place = {}) {
   const turn = ++opening, isWanted = () => turn === opening;
+  update({ opening: true });
   await saved;
   try {
     const study = await requestJson(`studies/${id}`);
@@ -32,7 +33,7 @@ export async function openStudy(id, place = {}) {
     tell();
     update({
       study, outlines, slice, frame, pixels: [], longAxes: [], view: 0, heart: heartOf(study, drawn), playing: false,
-      zoom: 1, pan: [0, 0], brightness: 0, contrast: 0, failed: false,
+      zoom: 1, pan: [0, 0], brightness: 0, contrast: 0, failed: false, opening: false,
     });
     const byNeed = new Set([frame, ...Object.values(study.cycles).flatMap(Object.values), ...study.drawn.keys()]);
     for (const [order, each] of [...byNeed].entries()) {
@@ -44,7 +45,7 @@ export async function openStudy(id, place = {}) {
     }
   } catch (error) {
     if (!isWanted()) return;
-    if (state.study?.id !== id) update({ study: null });
+    update({ study: state.study?.id === id ? state.study : null, opening: false, playing: false });
     tell(error.message, { lasting: true });
   }
 }
@@ -90,7 +91,10 @@ export async function refresh() {
   if (!before || state.saving) return;
   const study = await requestJson(`studies/${before.id}`).catch(complain);
   if (!study || state.study !== before || state.saving || state.unsaved.size) return;
-  if (study.version !== before.version) tell("This study was changed elsewhere, and is now shown as it is.");
+  if (study.version !== before.version) {
+    state.swappedAt = performance.now();
+    tell("This study was changed elsewhere, and is now shown as it is.");
+  }
   show(study);
 }
 
@@ -100,6 +104,7 @@ export async function refresh() {
  */
 export function save(change) {
   const place = { frame: state.frame, slice: state.slice };
+  if (state.opening) return Promise.resolve(void state.unsaved.clear());
   return new Promise(resolve => {
     queue.push({ change, place, resolve });
     update({ saving: queue.length, failed: false });

@@ -13,6 +13,8 @@ export const state = {
   zoom: 1, pan: [0, 0], brightness: 0, contrast: 0,
   hidden: false, compare: false, overview: false,
   saving: 0, failed: false,
+  opening: false,  // another study is about to be shown, so this one takes no more changes
+  swappedAt: -Infinity,  // when a version from elsewhere took the place of the one that was shown
 };
 
 const painters = [];

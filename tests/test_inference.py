@@ -24,7 +24,7 @@ from fedlv.segmentation.cleanup import rim_of, to_mask
 from fedlv.segmentation.confidence import Support
 from fedlv.segmentation.ends import trim_base
 from fedlv.segmentation.segmenter import Segmenter
-from fedlv.segmentation.smoothing import Smoothing
+from fedlv.segmentation.smoothing import Smoothing, keep_sides
 from fedlv.settings import Settings
 
 ALL = structures_named(["lv", "myocardium", "rv"])
@@ -136,6 +136,14 @@ def test_neighbours_restore_a_lost_right_ventricle_and_ignore_a_failed_frame():
     result = smoothed(masks)
     assert dice(result[5] == 3, masks[4] == 3) > 0.9
     assert not result[15].any() and dice(result[14] == 1, masks[14] == 1) > 0.99
+
+
+def test_ventricles_that_swap_in_a_few_frames_are_put_back():
+    shares = shares_of(np.stack([ring(16, rv=10)] * 12))
+    swapped = shares.copy()
+    swapped[4:7] = shares[4:7, ::-1]
+    keep_sides(swapped[:, 0], swapped[:, 2])
+    assert np.array_equal(swapped, shares)
 
 
 def test_confidence_is_the_expected_dice():

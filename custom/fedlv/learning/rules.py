@@ -22,6 +22,7 @@ class Rules(Record):
     ventricle_fill: float = Field(0.72, gt=0, le=1)
     max_zoom: float = Field(2.3, ge=1, le=4)
     smoothing: float = Field(0.033, ge=0, le=0.25)
+    keep_sides: bool = True
     rv_smoothing: float = Field(0.08, ge=0, le=0.25)
 
     rv_base_confidence: _Share = 0.85

@@ -26,10 +26,10 @@ def trim_base(masks: np.ndarray, shares: np.ndarray, description: Description) -
         fullest = np.argsort(-areas.sum(axis=1))[: len(masks) // 4]
         valve = _valve(masks[fullest], shares[fullest, :, 0], basal, rules)
         _erase(masks[:, valve:], description.left_ventricle)
-    else:
-        for mask, area in zip(masks, areas, strict=True):
-            if (last := _last(area, basal)) and area[last] > rules.max_base_widening * area[:last].max():
-                _erase(mask[last], description.left_ventricle)
+        return
+    for mask, area in zip(masks, areas, strict=True):
+        if (last := _last(area, basal)) and area[last] > rules.max_base_widening * area[:last].max():
+            _erase(mask[last], description.left_ventricle)
     if RIGHT_VENTRICLE in description.learnt:
         probability = shares[:, :, description.outputs.index(RIGHT_VENTRICLE)]
         support = Support.of(probability, masks == RIGHT_VENTRICLE.value)

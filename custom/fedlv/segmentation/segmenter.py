@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from fedlv.anatomy import CAVITY, Structure
+from fedlv.anatomy import CAVITY, RIGHT_VENTRICLE, Structure
 from fedlv.data.images.volume import Volume, box_around, volume_ml
 from fedlv.learning.crops import Box, Point, content_box
 from fedlv.learning.package import Model
@@ -13,7 +13,7 @@ from fedlv.segmentation.confidence import Segmentation, Support
 from fedlv.segmentation.ends import trim_base
 from fedlv.segmentation.probabilities import Probabilities
 from fedlv.segmentation.search import find_cavity
-from fedlv.segmentation.smoothing import Smoothing
+from fedlv.segmentation.smoothing import Smoothing, keep_sides
 from fedlv.segmentation.views import Looks, look_at
 
 
@@ -66,6 +66,8 @@ class Segmenter:
         heart, shares, weights = heart[part], looks.sums[part], looks.weights[part]
         smoothing = None
         if len(heart) >= WHOLE_BEAT_FRAMES and self.rules.smoothing:
+            if self.rules.keep_sides and RIGHT_VENTRICLE in self.structures:
+                keep_sides(shares[:, :, 0], shares[:, :, outputs.index(RIGHT_VENTRICLE)])
             curve = np.count_nonzero(shares[:, :, 0] > weights[:, None] / 2, axis=(1, 2, 3))
             smoothing = Smoothing(curve, self.rules)
         for index in range(heart.shape[1]):

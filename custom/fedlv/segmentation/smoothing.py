@@ -17,6 +17,15 @@ _MIN_SIGMA = 0.8  # frames; with less, neighbours would not share their views
 _FIT = 1.5  # a parabola's window, in widths of the average's
 
 
+def keep_sides(left: np.ndarray, right: np.ndarray) -> None:
+    """Give each pixel's blood to the ventricle that has most of it over the beat, in place.
+
+    Both are probabilities, frames first. Beside a very large right ventricle, single frames swap the two.
+    """
+    blood, is_left = left + right, left.sum(axis=0) > right.sum(axis=0)
+    left[:], right[:] = blood * is_left, blood * ~is_left
+
+
 class Smoothing:
     """Weights over the frames of a beat, whose cavity has the volumes `curve`.
 

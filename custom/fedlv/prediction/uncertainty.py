@@ -11,6 +11,7 @@ from fedlv.data.images.volume import Spacing
 from fedlv.learning.rules import Rules
 from fedlv.measures.doubts import Doubt, Places
 from fedlv.measures.quality import Flag
+from fedlv.measures.volumes import failed_frames
 from fedlv.prediction.measurement import Measurement
 from fedlv.segmentation.confidence import Segmentation, Support
 
@@ -23,21 +24,29 @@ def with_uncertainty(
         return row
     places = Places(len(found.mask), found.mask.shape[1], base_first, row.cycles)
     others, doubts = dict(row.others), list[Doubt]()
+    # A failed frame is flagged for itself, and is never ED or ES.
+    failed = failed_frames(found.support[CAVITY].area.sum(axis=1))
     for chamber, support in found.support.items():
         if support.area.any():
+            confidence = np.where(failed, 1, support.by_frame)
             column = "confidence" if chamber is CAVITY else f"{chamber.name}_confidence"
-            others[column] = round(float(support.by_frame.min()), 2)
-            doubts += _doubts(chamber, support, math.prod(spacing) / 1000, places, rules)
+            others[column] = round(float(confidence.min()), 2)
+            doubts += _doubts(chamber, support, confidence, math.prod(spacing) / 1000, places, rules)
     flags = (*row.flags, *[Flag.AT_CROP_EDGE] * found.touches_crop_edge)
     return replace(row, others=others, flags=flags).doubting(doubts)
 
 
 def _doubts(
-    chamber: Structure, support: Support, voxel_ml: float, places: Places, rules: Rules
+    chamber: Structure,
+    support: Support,
+    confidence: np.ndarray,
+    voxel_ml: float,
+    places: Places,
+    rules: Rules,
 ) -> Iterator[Doubt]:
     """An unsure frame, and the unsure slices at the base of the frames that are measured."""
-    frame = int(support.by_frame.argmin())
-    if support.by_frame[frame] < (rules.sure_lv if chamber is CAVITY else rules.sure_rv):
+    frame = int(confidence.argmin())
+    if confidence[frame] < (rules.sure_lv if chamber is CAVITY else rules.sure_rv):
         error = support.error[frame] * voxel_ml
         says = "has an unclear outline, most in {place}, and {ml} of that frame may be wrong"
         yield places.doubt(Flag.UNCERTAIN, chamber, frame, error.argmax(), error.sum(), says)

@@ -11,9 +11,10 @@ from scipy import ndimage
 
 from fedlv.anatomy import CAVITY, Structure
 from fedlv.learning.rules import Rules
-from fedlv.measures.volumes import failed_frames, is_closed
+from fedlv.measures.volumes import is_closed
 
 _MIN_SIGMA = 0.8  # frames; with less, neighbours would not share their views
+_LOST = 1 / 3  # of the neighbours' volume; such a frame is spoilt, and not just short of a slice
 _FIT = 1.5  # a parabola's window, in widths of the average's
 
 
@@ -29,11 +30,11 @@ def keep_sides(left: np.ndarray, right: np.ndarray) -> None:
 class Smoothing:
     """Weights over the frames of a beat, whose cavity has the volumes `curve`.
 
-    The `rules` give Gaussians' sigmas, as shares of the beat. A failed frame neither gives nor takes.
+    The `rules` give Gaussians' sigmas, as shares of the beat. A spoilt frame neither gives nor takes.
     """
 
     def __init__(self, curve: np.ndarray, rules: Rules) -> None:
-        count, sound = len(curve), ~failed_frames(curve)
+        count, sound = len(curve), curve > _LOST * ndimage.median_filter(curve, 5, mode="wrap")
         apart = np.arange(count) - np.arange(count)[:, None]
         if is_closed(curve[sound]):
             apart = (apart + count // 2) % count - count // 2

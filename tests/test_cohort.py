@@ -200,6 +200,7 @@ def test_a_mask_is_measured_without_its_input_but_never_trains_on_another_image(
         ("pair_ED_edited.nii", lambda mask: np.uint8([0, 1, 3, 2])[mask[..., 0]], "look swapped"),
         ("pair_edited.nii.gz", lambda mask: mask, "pair_ED_edited"),
         ("Pair_seg.nii.seg.nii", lambda mask: mask, "Pair_seg.nii.seg.nii looks like a correction"),
+        ("pairED_edited.nii", lambda mask: mask[..., 0], "looks like a correction"),
         ("pair final.nii", lambda mask: mask, "looks like a correction"),
     ],
 )
@@ -216,6 +217,25 @@ def test_an_unread_correction_bars_the_study_until_it_is_gone_and_loses_no_split
     (out / name).unlink()
     assert accept(out, "pair").accepted == 1
     assert load_csv(out / "accepted/cases.csv") == [row | {"split": "test"} for row in cases]
+
+
+def test_a_program_that_was_opened_before_a_drop_does_not_undo_it(out):
+    opened = less_a_voxel(4)(voxels(out / "export_seg.nii.gz"))
+    accept(out, "export", drop="3:ED")
+    rewrite(out / "export_seg.nii.gz", lambda _: opened)
+    remeasure(out)
+    mask = voxels(out / "export_seg.nii.gz")
+    assert not mask[..., 2, 0].any() and np.array_equal(mask[..., 4], opened[..., 4])
+
+
+def test_a_label_that_was_saved_over_is_kept_but_does_not_train(out):
+    accept(out, "pair")
+    labels, path = labels_of(out), next(out.glob("accepted/fedlv-labels/*.nii.gz"))
+    own = rewrite(path, np.flip, target=path.with_name("mine.nii.gz"))
+    shutil.copy(own, path)
+    remeasure(out)
+    assert all(np.array_equal(labels_of(out)[key], label) for key, label in labels.items())
+    assert (out / "earlier/pair.1" / path.name).read_bytes() == own.read_bytes()
 
 
 def test_other_files_are_named_and_only_a_predict_folder_is_measured(out, tmp_path):

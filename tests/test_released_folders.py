@@ -48,7 +48,7 @@ def erase(name, index, target=None):
     image = nib.Nifti1Image(mask[..., 0] if target else mask, image.affine)
     nib.save(image, out / (target or f"{name}_seg.nii.gz"))
 
-decide("dropped", accepted="yes", dropped_slices="1", notes="atrium")
+decide("dropped", accepted="yes", dropped_slices="1", notes="atrium", accepted_by="R1")
 erase("phase", 0, "phase_ED_edited.nii.gz"), decide("phase", accepted="yes")
 erase("saved", 0), decide("saved", accepted="x")
 erase("since", 0), decide("since", accepted="yes")
@@ -98,6 +98,8 @@ def test_a_folder_of_the_second_release_keeps_its_masks_decisions_and_notes(mode
     after = rows_of(out)
     assert (outcome.accepted, outcome.problems, [*after]) == (4, [], [*before])
     assert all(np.array_equal(voxels(out / f"{name}_seg.nii.gz"), mask) for name, mask in files.items())
+    for row in before.values():
+        row["accepted_by_own"] = row.pop("accepted_by")
     for name in ("plain", "dropped", "phase", "bad"):
         assert before[f"{name}.nii.gz"].items() <= after[f"{name}.nii.gz"].items()
     assert [bool(row["accepted"]) for row in after.values()] == [False, True, True, True, False, True, False]

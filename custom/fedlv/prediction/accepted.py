@@ -1,25 +1,30 @@
 """The accepted studies, as a site in cases.csv layout. No mask but an accepted version is ever in it."""
 
+import re
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from fedlv.anatomy import CAVITY, STRUCTURES
 from fedlv.data.identity import name_subjects
+from fedlv.data.images import read_image
 from fedlv.data.images.grid import NiftiGrid
 from fedlv.data.labels.corrected import corrections_file, read_corrections, write_corrections
 from fedlv.data.scan import UNKNOWN_PHASE
 from fedlv.errors import UserError
 from fedlv.files import write_bytes
+from fedlv.prediction.copies import earlier_folder, stamp_of_file
 from fedlv.prediction.history import UNKNOWN_FRAME, Entry
 from fedlv.prediction.originals import original_image
 from fedlv.prediction.results_store import ResultsStore
 from fedlv.prediction.rows import keep_as_found, open_table
-from fedlv.prediction.table import Table, save_text
+from fedlv.prediction.table import Table, reads_as, save_text
 
 SITE = "accepted"
+_OWN_FILE = re.compile(r"[0-9a-f]{16}_\d+(_[0-9a-f]{8})?\.(nii\.gz|corrected\.json)")
 _COLUMNS = ("subject", "phase", "image", "label")
 
 
@@ -28,8 +33,10 @@ def write_site(
 ) -> dict[str, str]:
     """Make the site hold the accepted versions and no others. Returns, by stem, why any is left out."""
     site, problems, accepted = store.folder / SITE, {}, []
+    stamps = store.kept("stamps of labels", {})
     for entry in (each for each in entries if each.accepted):
         try:
+            _set_aside_changed(store, entry, stamps, on_note)
             _copy(store, entry, site)
             accepted.append(entry)
         except UserError as error:
@@ -37,9 +44,10 @@ def write_site(
     if accepted or site.exists():
         listed = _write_cases(store, entries, accepted, on_note)
         for path in site.glob("fedlv-*/*"):
-            if path.name.partition(".")[0] not in listed and path.name.endswith((".nii.gz", ".json")):
+            if path.name.partition(".")[0] not in listed and _OWN_FILE.fullmatch(path.name):
                 path.unlink()
-        labels = (site / files["label"] for entry in accepted for *_, files in _phases(entry))
+        labels = [site / files["label"] for entry in accepted for *_, files in _phases(entry)]
+        store.keep("stamps of labels", {label.name: stamp_of_file(label) for label in labels})
         _write_labels(
             site / "site.yaml", {name for label in labels for name in read_corrections(label) or ()}
         )
@@ -62,6 +70,25 @@ def _phases(entry: Entry) -> Iterator[tuple[str, int, dict[str, str]]]:
     for phase, frame in (entry.present.measurement.phases or {UNKNOWN_PHASE: 0}).items():
         checksum = entry.result.origin.input_checksum
         yield phase, frame, label_files(entry.stem, checksum, frame, entry.present.frames[frame])
+
+
+def _set_aside_changed(
+    store: ResultsStore, entry: Entry, stamps: Mapping[str, str], on_note: Callable[[str], None]
+) -> None:
+    """A label that was saved over is no accepted mask. It is read only if its stamp has changed."""
+    for _, frame, files in _phases(entry):
+        path = store.folder / SITE / files["label"]
+        if not path.exists() or stamps.get(path.name) == stamp_of_file(path):
+            continue
+        label = store.mask(entry, [entry.present.frames[frame]])
+        label[:, entry.result.geometry.interpolated] = 0
+        with suppress(UserError):
+            if np.array_equal(read_image(path).volume.voxels, label):
+                continue
+        kept = path.rename(earlier_folder(store.folder, entry.stem) / path.name)
+        on_note(
+            f"{path} was not the accepted mask of {entry.stem}, and is now {kept}. Correct the study itself."
+        )
 
 
 def _copy(store: ResultsStore, entry: Entry, site: Path) -> None:
@@ -99,14 +126,22 @@ def _write_cases(
     table = table if found.strip() else Table(before, _COLUMNS)
     remembered, strange = store.kept("cells of cases", {}), 0
     studies = {_code(entry.stem) for entry in entries}
+    written = Table(before, _COLUMNS)
+    subjects = {
+        _key(written.cell(row, "image"), written.cell(row, "phase")): written.cell(row, "subject")
+        for row in written.rows
+    }
     for row in filter(any, table.rows):
         key = _key(table.cell(row, "image") or table.cell(row, "label"), table.cell(row, "phase"))
         if key[:8] in studies:
             remembered[key] = table.users_cells(row)
-        else:
-            strange += 1
+        subject = table.cell(row, "subject")
+        strange += key[:8] not in studies or not reads_as(subject, subjects.get(key, subject))
     if strange:
-        on_note(f"{path}: {strange} rows were not fedlv's, and were taken out. It was {keep_as_found(path)}.")
+        on_note(
+            f"{path}: its rows and subjects are fedlv's to write, and {strange} were not. The table "
+            f"as it was is {keep_as_found(path)}. To name subjects, give 'fedlv predict' a table."
+        )
     table.rows, listed = [], set()
     visits = name_subjects({entry.stem: entry.result.identity for entry in entries})
     for entry in accepted:

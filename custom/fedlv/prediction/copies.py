@@ -25,7 +25,7 @@ class Copy(NamedTuple):
     @classmethod
     def of(cls, path: Path, version: int) -> "Copy":
         """The file as it is now."""
-        stamp = _stamp(path)  # first, so that a change in between is not missed
+        stamp = stamp_of_file(path)  # first, so that a change in between is not missed
         with path.open("rb") as file:
             return cls(hashlib.file_digest(file, "sha256").hexdigest(), version, stamp)
 
@@ -61,12 +61,12 @@ class Copies:
 
     def is_stamped(self, folder: Path, name: str) -> bool:
         """Whether the file is known to be unchanged, with no need to read it."""
-        stamp = _stamp(folder / name)
+        stamp = stamp_of_file(folder / name)
         return any(copy.stamp == stamp for copy in self.known(name))
 
     def held(self, folder: Path, name: str) -> Copy | None:
         """The known copy that the file holds, with its present stamp. None if it was changed or removed."""
-        stamp, known = _stamp(folder / name), self.known(name)[::-1]
+        stamp, known = stamp_of_file(folder / name), self.known(name)[::-1]
         if same := next((copy for copy in known if copy.stamp == stamp), None):
             return same
         found = Copy.of(folder / name, 0) if known and (folder / name).is_file() else None
@@ -88,7 +88,8 @@ def earlier_folder(folder: Path, name: str) -> Path:
     return path
 
 
-def _stamp(path: Path) -> str:
+def stamp_of_file(path: Path) -> str:
+    """Changes whenever the file does."""
     try:
         status = os.stat(path)  # noqa: PTH116  (twice as fast, and called for every file)
     except FileNotFoundError:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
+from fedlv.data.images.notes import listed
 from fedlv.errors import UserError
 from fedlv.prediction.history import Entry
 from fedlv.prediction.result import IMAGE, MASK
@@ -14,6 +15,8 @@ from fedlv.prediction.results_store import ResultsStore
 _ENDING = r"\.(nii(\.gz)?|(seg\.)?nrrd|mha|dcm)"
 _EDITED = re.compile(rf"(_(?P<when>ed|es|frame\d{{1,4}}))?(_series[\d-]+)?_edited{_ENDING}", re.IGNORECASE)
 _OWN_SEG = re.compile(r"_(?P<when>ED|ES)(_series[\d-]+)?_seg\.dcm")
+_STEM_ENDS = re.compile(r"(?=[\W_]|ed|es|seg|corr|final|mask|label)", re.IGNORECASE)
+_OWN_FOLDERS = ("accepted", "earlier", "review")
 # Whatever a program for contours may save, read or not.
 _ANY_LABEL = re.compile(
     r"\.(nii|nrrd|nhdr|mh[ad]|dcm|dicom|seg|hdr|mg[hz]|vtk|gipl|mrb|cvi42wsx?)(\.(gz|zip))?$", re.IGNORECASE
@@ -41,12 +44,23 @@ class CorrectionFiles:
         inputs = {path.removeprefix(here) for _, path in studies}
         for name in (each for each in names if each.casefold().startswith(start.casefold())):
             if _ANY_LABEL.search(name) and not name.startswith("._") and name not in inputs:
-                starts = [name[: end.start()].casefold() for end in re.finditer(r"[\W_]", name)][::-1]
+                starts = [name[: end.start()].casefold() for end in _STEM_ENDS.finditer(name)][::-1]
                 owners = [known[start] for start in starts if start in known]
                 # With studies 'p' and 'p_ED', p_ED_seg.dcm is the former's.
                 exact = (stem for stem in owners if _OWN_SEG.fullmatch(name, len(stem)))
                 (found.by_stem[next(exact, owners[0])] if owners else found.strays).append(name)
         return found
+
+    def unclaimed(self) -> str:
+        """A sentence on the label files of no study, here and in the user's subfolders. Empty if none."""
+        with os.scandir(self.folder) as inside:
+            folders = [Path(each) for each in inside if each.is_dir() and each.name not in _OWN_FOLDERS]
+        below = (path for each in folders if each.name[0] != "." for path in sorted(each.glob("*")))
+        names = [
+            *self.strays,
+            *(f"{path.parent.name}/{path.name}" for path in below if _ANY_LABEL.search(path.name)),
+        ]
+        return f"Not read, as no study's correction has such a name: {listed(names)}" if names else ""
 
     def of(self, entry: Entry) -> list[str]:
         """The study's masks, SEGs and corrections. The mask comes first, as the others are laid over it."""

@@ -13,7 +13,7 @@ from fedlv.files import write_csv
 from fedlv.prediction.copies import Copy, earlier_folder
 from fedlv.prediction.correction_files import CorrectionFiles, misnamed, moment_of, other_series
 from fedlv.prediction.correction_masks import check_frame, frames_in, seg_slices, whole_mask
-from fedlv.prediction.history import UNKNOWN_FRAME, Entry, frame_digest
+from fedlv.prediction.history import UNKNOWN_FRAME, Entry, Version, frame_digest
 from fedlv.prediction.originals import original_image
 from fedlv.prediction.result import MASK, OVERLAY
 from fedlv.prediction.results_store import ResultsStore, pack
@@ -65,12 +65,18 @@ def _revised(
     moments = {name: moment_of(entry, name) for name in names if name != own_mask}
     found = original_image(store, entry, with_sources=any(name.lower().endswith(".dcm") for name in names))
     image, phases = found or entry.result.geometry.blank(), entry.present.measurement.phases
+    # Under an earlier release, a file of one frame simply covered the mask.
+    is_migrated = any(not copy.digest for copy in entry.copies.known(own_mask))
     painted: dict[tuple[int, int], str] = {}
     for name in names:
         frames = _frames(store, entry, image, name, moments[name]) if name in moments else own
         for frame, index, plane in _changes(store, entry, image, name, frames):
-            other = painted.get((frame, index), own_mask)
-            if other != own_mask and not np.array_equal(revision.plane(frame, index), plane):
+            other = painted.get((frame, index))
+            if (
+                other
+                and not (other == own_mask and is_migrated)
+                and not np.array_equal(revision.plane(frame, index), plane)
+            ):
                 raise UserError(f"{other} and {name} correct the same frame differently. Keep one.")
             revision.paint(frame, index, plane)
             painted[frame, index] = name
@@ -112,6 +118,8 @@ def _changes(
     base, slices = entry.present.frames, [*range(entry.result.geometry.shape[1])]
     if written := entry.copies.written.get(name):
         base = [*written[0].frames] or store.version(entry, written[0].version).frames
+    if name == MASK.format(entry.stem):
+        base = _made_from([frame_digest(each) for each in frames.values()], base, store.versions(entry))
     if name.lower().endswith(".dcm"):
         slices = seg_slices(store.folder / name, image, {} if other_series(entry, name) else frames)
     for frame, mask in frames.items():
@@ -120,6 +128,17 @@ def _changes(
         changed = (mask != was) | (UNKNOWN_FRAME in digests)
         for index in (each for each in slices if changed[each].any()):
             yield frame, index, np.where(changed[index], mask[index], present[index])
+
+
+def _made_from(found: list[str], written: list[str], versions: list[Version]) -> list[str]:
+    """A program that was opened before the last changes saves an older version's frames, with its own edit.
+
+    A file that is an older version throughout was put back on purpose.
+    """
+    candidates = [written, *(each.frames for each in versions[::-1] if each.is_whole)]
+    if found in candidates or UNKNOWN_FRAME in written:
+        return written
+    return max(candidates, key=lambda frames: sum(a == b for a, b in zip(frames, found, strict=True)))
 
 
 def _keep_earlier(store: ResultsStore, entry: Entry, corrections: list[str]) -> None:

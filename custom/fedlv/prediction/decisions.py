@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
 
-from fedlv.data.images.notes import listed
 from fedlv.errors import UserError
 from fedlv.files import MARKER, exclusive
 from fedlv.prediction.correction_files import CorrectionFiles
@@ -54,8 +53,8 @@ def remeasure(out: str | Path, *, reader: str | None = None, on_progress: Say = 
     with locked_store(Path(out), on_progress) as store:
         entries = store.entries()
         files = CorrectionFiles.find(store)
-        if files.strays:
-            on_progress(f"Not read, as no study has such a name: {listed(files.strays)}")
+        if unclaimed := files.unclaimed():
+            on_progress(unclaimed)
         for before in entries:
             entry = take_in(store, before, files, reader or login_name())
             _report(before, entry, outcome, on_progress)
@@ -89,6 +88,8 @@ def accept(
         entries = store.entries()
         named = _named(entries, [names] if isinstance(names, str) else names)
         files = CorrectionFiles.find(store)
+        if unclaimed := files.unclaimed():
+            on_progress(unclaimed)
         withdraw_if_changed(store, (each for each in entries if each.id not in named), files, on_progress)
         for before in named.values():
             try:

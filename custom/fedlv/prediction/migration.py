@@ -12,15 +12,24 @@ from fedlv.prediction.accepted import SITE, label_files
 from fedlv.prediction.correction_files import CorrectionFiles
 from fedlv.prediction.corrections import changed_files, take_in
 from fedlv.prediction.history import Decision, Entry
-from fedlv.prediction.measurement import LEADING_COLUMNS
+from fedlv.prediction.measurement import LEADING_COLUMNS, further_columns
 from fedlv.prediction.options import with_options
 from fedlv.prediction.released import ReleasedResult, is_released, released_results
 from fedlv.prediction.released_masks import recover
 from fedlv.prediction.result import Origin
 from fedlv.prediction.results_store import STORE, ResultsStore, connect
 from fedlv.prediction.revision import decide
-from fedlv.prediction.rows import DECISIONS, ORIGIN, TABLE, failure_row, keep_as_found, open_table, rows_of
-from fedlv.prediction.table import Table
+from fedlv.prediction.rows import (
+    ACCEPTANCE,
+    DECISIONS,
+    ORIGIN,
+    TABLE,
+    failure_row,
+    keep_as_found,
+    open_table,
+    rows_of,
+)
+from fedlv.prediction.table import Table, save_text
 from fedlv.workers import in_order, workers_for
 
 _YES, _NO = ("yes", "y", "x", "true", "1", "ok", "accepted"), ("", "no", "n", "false", "0")
@@ -28,7 +37,7 @@ _READER = "an earlier release"
 
 
 def migrate(folder: Path, on_note: Callable[[str], None]) -> None:
-    """Make the store, in one step, if the folder has released results and none. No other file is changed."""
+    """Make the store, in one step, if the folder has released results and none. No mask is changed."""
     if (folder / STORE).exists() or not is_released(folder):
         return
     released, unfinished = released_results(folder), folder / f".{STORE}.partial"
@@ -39,6 +48,7 @@ def migrate(folder: Path, on_note: Callable[[str], None]) -> None:
     text, table = open_table(folder / TABLE, "", LEADING_COLUMNS, [*DECISIONS, *ORIGIN], on_note)
     if text:  # fedlv's own cells are about to be written from the store
         on_note(f"The table as that release left it is {keep_as_found(folder / TABLE)}.")
+        text = _with_own_columns_renamed(folder, text, released, on_note)
     recovered = in_order(partial(recover, folder), measured, workers_for(len(measured)))
     with connect(folder, unfinished.name) as store, store.writing():
         for old, found in zip(measured, recovered, strict=True):
@@ -50,9 +60,12 @@ def migrate(folder: Path, on_note: Callable[[str], None]) -> None:
         files = CorrectionFiles.find(store)
         rows = rows_of(table, [entry.row() for entry in entries])
         for old, entry, own in zip(measured, entries, rows, strict=True):
-            typed = [table.cell(own[0], column) for column in DECISIONS] if own else ["", ""]
-            if not own:  # with no row, as after the table was moved away, accepted/ still knows
-                typed = ["yes" * _is_in_site(folder, old), " ".join(map(str, old.dropped))]
+            # Without its row or column, as after one was renamed, the last `measure` still tells.
+            last = ("yes" * _is_in_site(folder, old), " ".join(map(str, old.dropped)))
+            typed = [
+                table.cell(own[0], column) if own and column not in table.added else measured_as
+                for column, measured_as in zip(DECISIONS, last, strict=True)
+            ]
             try:
                 _take_decisions(store, entry, old, files, *typed)
             except UserError as error:
@@ -60,6 +73,24 @@ def migrate(folder: Path, on_note: Callable[[str], None]) -> None:
         store.keep("failures", _failures(table, released))
         store.keep("table", text)
     unfinished.rename(folder / STORE)
+
+
+def _with_own_columns_renamed(
+    folder: Path, text: str, released: Sequence[ReleasedResult], on_note: Callable[[str], None]
+) -> str:
+    """A user's column may have a name that this release takes for one of its own."""
+    rows = (each.measurement.row() for each in released)
+    written = {name for row in rows for name, cell in row.items() if cell and not name.endswith("_frame")}
+    new = [name for name in (*further_columns(), *ACCEPTANCE) if name not in written]
+    table = Table(text, LEADING_COLUMNS, new)
+    if not (taken := [name for name in new if any(table.cell(row, name) for row in table.rows)]):
+        return text
+    table = Table(text, LEADING_COLUMNS, taken)
+    for name in taken:
+        table.rename(name, f"{name}_own")
+    on_note(f"fedlv now writes the columns {', '.join(taken)} itself, so yours end in _own.")
+    save_text(folder / TABLE, text := table.text())
+    return text
 
 
 def _take_decisions(

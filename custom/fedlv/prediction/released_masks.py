@@ -9,6 +9,7 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+from pydicom import dcmread
 
 from fedlv.anatomy import CAVITY, MYOCARDIUM
 from fedlv.data.identity import Identity, is_placeholder
@@ -77,6 +78,7 @@ def recover(folder: Path, old: ReleasedResult) -> Recovered:
     copies = {
         name: [Copy.of(folder / name, last.number)] if (folder / name).is_file() else [] for name in names
     }
+    copies |= {name: [Copy("", last.number)] for name in names if _is_saved_over(folder / name)}
     as_found = digests([] if stored is None else stored)
     replaced = {frame for frame, _ in edits.values()}
     is_measured = bool(as_found) and all(
@@ -90,6 +92,15 @@ def recover(folder: Path, old: ReleasedResult) -> Recovered:
         if is_measured and frame_digest(mask) == last.drawn[frame]
     }
     return Recovered(result, versions, pack(kept.items()), Copies(copies, taken, last.number))
+
+
+def _is_saved_over(path: Path) -> bool:
+    """Whether another program's SEG lies in the place of fedlv's. Those releases did not read it."""
+    if path.suffix != ".dcm" or not path.is_file():
+        return False
+    with suppress(Exception):  # each kind of damage has its own error
+        return bool(dcmread(path, specific_tags=["Manufacturer"]).Manufacturer != "fedlv")
+    return True
 
 
 def _crc(frame: np.ndarray) -> int:

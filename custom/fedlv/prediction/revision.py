@@ -104,7 +104,9 @@ class Revision:
         ):
             require_mask(self.entry)
         measurement = self._measured(mask, frames)
-        is_same = (drawn, sorted(self.drops)) == (present.drawn, present.drops)
+        is_same = (drawn, sorted(self.drops)) == (present.drawn, present.drops) and self.chosen <= {
+            *present.chosen
+        }
         if is_same and measurement.cycles == present.measurement.cycles and not always:
             return self.entry
         changed = [

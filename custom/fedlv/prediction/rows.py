@@ -26,7 +26,7 @@ from fedlv.prediction.table import (
 )
 
 TABLE = "measurements.csv"
-DECISIONS = ("accepted", "dropped_slices")
+DECISIONS, ACCEPTANCE = ("accepted", "dropped_slices"), ("accepted_by", "accepted_at")
 ORIGIN = (*Origin.__annotations__, "mask_file")
 # A row is a study's by the first of these that it still has, since columns get renamed and removed.
 _KEYS = (
@@ -52,7 +52,7 @@ def write_table(store: ResultsStore, entries: Sequence[Entry], on_note: Callable
     """Give every study and failure its row. If a cell of fedlv's was edited, the table is kept as found."""
     path, wanted, before = store.folder / TABLE, [entry.row() for entry in entries], store.kept("table", "")
     # A column that an earlier release wrote is still ours, or it would keep a number that no longer holds.
-    usual = [*DECISIONS, *further_columns(), "accepted_by", "accepted_at", *ORIGIN]
+    usual = [*DECISIONS, *further_columns(), *ACCEPTANCE, *ORIGIN]
     stored = (
         name for entry in entries for each in (entry.model, entry.present) for name in each.measurement.others
     )
@@ -64,17 +64,19 @@ def write_table(store: ResultsStore, entries: Sequence[Entry], on_note: Callable
             f"{path}: fedlv's own cells are not read, and were written again: {listed(edited)}. The table as "
             f"it was is {keep_as_found(path)}. Decide with 'fedlv review' or 'fedlv accept'."
         )
-    _place(table, wanted, rows, failures(store))
+    _place(table, wanted, rows, failures(store), before)
     save_text(path, text := table.text())
     store.keep("table", text)
 
 
-def _place(table: Table, wanted: Sequence[Cells], rows: list[list[Row]], failed: Mapping[str, Cells]) -> None:
+def _place(
+    table: Table, wanted: Sequence[Cells], rows: list[list[Row]], failed: Mapping[str, Cells], before: str
+) -> None:
     """New rows come in the order of their inputs. A failure that is over leaves its row to the result."""
     spare = {  # format 1 gave no path
         table.cell(row, "input_path") or table.cell(row, "scan"): row
         for row in table.rows
-        if table.cell(row, "flags").startswith(Flag.UNREADABLE) and not table.cell(row, "mask_file")
+        if table.cell(row, "flags").startswith(f"{Flag.UNREADABLE}: ") and not table.cell(row, "mask_file")
     }
 
     def spare_row(cells: Cells) -> list[Row]:
@@ -88,6 +90,7 @@ def _place(table: Table, wanted: Sequence[Cells], rows: list[list[Row]], failed:
     for _, cells, own in sorted(places, key=lambda place: place[0]):
         for row in own or [table.add()]:
             table.put(row, {name: cells.get(name) for name in table.columns})
+    spare = {key: row for key, row in spare.items() if key and key in before}  # any other is the user's
     for row in spare.values():
         table.put(row, {name: None for name in table.columns if name not in ("scan", "input_path")})
     gone = {id(row) for row in spare.values() if not any(table.users_cells(row).values())}

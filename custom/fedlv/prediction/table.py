@@ -97,6 +97,10 @@ class Table:
             elif not _is_miscoded(self.cell(row, column), text):
                 row[place] = inert(text)
 
+    def rename(self, column: str, heading: str) -> None:
+        """Give one of our columns another heading."""
+        self._header[self._places[column]] = heading
+
     def text(self) -> str:
         """The whole file."""
         text = io.StringIO()
@@ -147,7 +151,9 @@ def _parse(text: str, leading: Sequence[str]) -> tuple[str, list[Row], Row, list
             read = partial(csv.reader, delimiter=separator, skipinitialspace=True)
             for number, row in enumerate(islice(read(io.StringIO(text, newline="")), _MAX_ROWS_ABOVE)):
                 if len(wanted & {plain_key(name) for name in row}) > 1:
-                    rows = list(read(io.StringIO(text, newline=""), strict=True))
+                    # Elsewhere a cell's leading space is its own, and may keep it from being a formula.
+                    is_spaced = f"{separator} " in text.splitlines()[number]
+                    rows = list(read(io.StringIO(text, newline=""), strict=True, skipinitialspace=is_spaced))
                     return separator, rows[:number], row, rows[number + 1 :]
     except csv.Error as error:
         raise NotATableError(f"it is not a CSV table ({error})") from None

@@ -9,7 +9,7 @@ from fedlv.anatomy import CAVITY, STRUCTURES, StructureName
 from fedlv.errors import UserError
 from fedlv.prediction.copies import earlier_folder
 from fedlv.prediction.correction_files import CorrectionFiles
-from fedlv.prediction.corrections import changed_files
+from fedlv.prediction.corrections import changed_files, take_in
 from fedlv.prediction.history import UNKNOWN_FRAME, Drop, Entry, ventricles
 from fedlv.prediction.results_store import ResultsStore
 from fedlv.prediction.revision import Revision, decide, go_back
@@ -60,7 +60,7 @@ class Action(BaseModel):
             case "restore":
                 return go_back(store, entry, self.number, reader)
             case "set aside":
-                return _set_aside(store, entry)
+                return _set_aside(store, entry, reader)
         revision = Revision(store, entry)
         return revision.save(reader, self._revise(revision))
 
@@ -100,10 +100,10 @@ class Action(BaseModel):
         return revision.store.mask(revision.entry, [digest])[0, self.slice]
 
 
-def _set_aside(store: ResultsStore, entry: Entry) -> Entry:
-    """Move the corrections that could not be read to earlier/, which lifts the bar on accepting."""
+def _set_aside(store: ResultsStore, entry: Entry, reader: str) -> Entry:
+    """Move the correction that could not be read to earlier/, and take in any others."""
     if entry.unread and (names := changed_files(store, entry, CorrectionFiles.find(store, entry.stem))):
         earlier = earlier_folder(store.folder, entry.stem)
-        for name in names:
+        for name in [each for each in names if entry.unread.startswith(each)] or names:
             (store.folder / name).rename(earlier / name)
-    return store.note_files(entry, entry.copies, "")
+    return take_in(store, entry, CorrectionFiles.find(store, entry.stem), reader)

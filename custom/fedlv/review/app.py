@@ -55,6 +55,11 @@ def editor_app(folder: Path, *, token: str, reader: str, on_change: Callable[[],
         with connect(folder) as store:
             return listing(store)
 
+    @app.get("/<token>/unclaimed")
+    def unclaimed() -> dict[str, str]:
+        with connect(folder) as store:
+            return {"words": CorrectionFiles.find(store).unclaimed()}
+
     @app.get("/<token>/studies/<int:key>")
     def study(key: int) -> dict[str, Any]:
         with connect(folder) as store:

@@ -10,7 +10,8 @@ from functools import partial
 from pathlib import Path
 
 from fedlv.errors import UserError
-from fedlv.prediction.decisions import locked_store
+from fedlv.prediction.correction_files import CorrectionFiles
+from fedlv.prediction.decisions import locked_store, withdraw_if_changed
 from fedlv.prediction.publishing import publish
 
 _QUIET_SECONDS, _RETRY_SECONDS = 1.5, 10
@@ -55,6 +56,7 @@ def _write(folder: Path) -> str:
     say = partial(print, flush=True)
     try:
         with locked_store(folder, say) as store:
+            withdraw_if_changed(store, store.entries(), CorrectionFiles.find(store), say)
             for stem, problem in publish(store, say).items():
                 say(f"{stem}: {problem}")
     except (UserError, OSError) as error:

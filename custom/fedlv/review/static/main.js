@@ -2,9 +2,9 @@
 import { addContours, COMMANDS } from "./commands.js";
 import "./curve.js";
 import { keyName } from "./dialogs.js";
-import { $, make } from "./dom.js";
+import { $, make, tell } from "./dom.js";
 import { loadList, openFirst, refreshList } from "./list.js";
-import { complain, refresh } from "./server.js";
+import { complain, refresh, requestJson } from "./server.js";
 import { frameCount, onUpdate, state, update } from "./state.js";
 import "./strip.js";
 import { isDragging } from "./tools.js";
@@ -83,4 +83,5 @@ addEventListener("focus", () => refresh().then(refreshList).catch(complain));
 for (const painter of [paintButtons, keepPlaying, keepPlace]) onUpdate(painter);
 
 const [id, slice, frame] = location.hash.slice(1).split(",").map(Number);
-loadList().then(() => openFirst(id, { slice, frame }), complain);
+loadList().then(() => openFirst(id, { slice, frame })).then(() => requestJson("unclaimed"))
+  .then(({ words }) => words && tell(words, { lasting: true }), complain);

@@ -169,6 +169,13 @@ def test_frames_whose_blood_changes_in_brightness_are_no_cine(heart):
     assert note.flag == "not_a_cine" and note.spoils_the_beat
 
 
+def test_frames_whose_tissue_changes_in_contrast_are_no_cine(heart):
+    volume, masks = heart
+    voxels = volume.voxels.copy()
+    voxels[:3] = np.where(masks[:3] == 1, voxels[:3], (700 - voxels[:3]).clip(0))
+    assert [note.flag for note in contrast_notes(voxels, masks)] == ["not_a_cine"]
+
+
 def test_a_cavity_that_papillary_muscles_fill_in_systole_is_still_a_cine(heart):
     volume, masks = heart
     voxels, core = volume.voxels.copy(), ndimage.binary_erosion(masks == 1, np.ones((1, 1, 5, 5)))

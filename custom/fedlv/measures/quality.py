@@ -15,6 +15,7 @@ from fedlv.measures.volumes import failed_frames, is_closed
 _MIN_FRAMES_FOR_CONTRAST = 3
 _BLOOD_PERCENTILE = 95  # of the cavity, which in systole may be mostly papillary muscle
 _STEADY_CONTRAST = 1.7  # the public cines reach 1.4
+_ALIKE = 0.5  # the public cines' frames correlate by 0.64 or more
 # Shares of the stroke volume: the least rise on either side of ES, and the refilling of a beat that may begin
 # steeply. A first step is steep at this share of the steepest.
 _TROUGH, _REFILLED, _STEEP = 0.05, 0.6, 0.75
@@ -70,8 +71,17 @@ def contrast_notes(voxels: np.ndarray, mask: np.ndarray) -> list[Note]:
     ]
     # These percentiles leave out a spoilt frame or two, which are reported as a jump.
     dim, bright = np.percentile(contrasts, (15, 85))
-    cause = "the blood's brightness changes from frame to frame, as in perfusion or mapping"
-    return [Note(Concern.NOT_A_CINE, cause)] if bright > _STEADY_CONTRAST * dim else []
+    is_steady = bright <= _STEADY_CONTRAST * dim and _are_alike(voxels[..., ::4, ::4][~failed])
+    cause = "the contrast changes from frame to frame, as in perfusion or mapping"
+    return [] if is_steady else [Note(Concern.NOT_A_CINE, cause)]
+
+
+def _are_alike(frames: np.ndarray) -> bool:
+    """In a map all tissue changes. Noise lowers every correlation, so the highest is the yardstick."""
+    if len(frames) < _MIN_FRAMES_FOR_CONTRAST:
+        return True
+    pairs = np.corrcoef(frames.reshape(len(frames), -1))[np.triu_indices(len(frames), 1)]
+    return bool(pairs.min() >= _ALIKE * pairs.max())
 
 
 def beat_notes(curve: np.ndarray) -> list[Note]:

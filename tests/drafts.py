@@ -41,7 +41,7 @@ def statements(results, trained, tested):
         yield f"The other {validated} served for validation…"
     if results["overall"]["personalized"]["lv"]["dice"] is None:
         yield f"The test scores of {', '.join(given.sites)} were withheld…"
-    yield f"Unless it gave its own split, each site divided…(seed {given.split_seed})."
+    yield f"Unless it gave its own split or shares, each site divided…(seed {given.split_seed})."
     yield "Papillary muscles count as cavity…"
     resampled = f"resampled to {given.spacing_mm} mm and " if given.spacing_mm else ""
     yield f"Slices were {resampled}cropped to {given.crop_size} x {given.crop_size} pixels…"

@@ -6,7 +6,7 @@ from typing import Any
 from fedlv.data.checks import require_sound
 from fedlv.data.labels.corrected import reference_note
 from fedlv.data.site import Site, open_site
-from fedlv.data.splits import SUBSETS, split_subjects
+from fedlv.data.splits import SUBSETS
 from fedlv.errors import UserError
 from fedlv.files import claim_folder, exclusive, read_json, write_json
 from fedlv.hospital.enrolment import enrol, with_store
@@ -108,7 +108,7 @@ def _was_split(state: SiteState) -> bool:
 
 def _with_clean_test_set(site: Site, exposure: Exposure, seed: int) -> Site:
     """Subjects keep the subset that they had when the model was trained, and one in doubt is never tested."""
-    drawn = {subject: subset for subset, each in split_subjects(site.rows, seed).items() for subject in each}
+    drawn = {subject: subset for subset, each in site.split(seed).items() for subject in each}
     subsets = dict(drawn)
     for subject, role in exposure.roles.items():
         if role in SUBSETS:

@@ -69,7 +69,8 @@ def _schedule(frame: int, count: int) -> list[tuple[int, int]]:
 def _framed(description: Description, crop: Window, mask: np.ndarray) -> list[Window]:
     """One view holds the whole heart, and the left ventricle fills the next, as a child's does not the crop.
 
-    Then come the crop, and a view between that and the closest.
+    Then come the crop, and a view between that and the closest. An infant's heart, which even the closest
+    view does not fill, is lost in the crop, and gets another close view instead.
     """
     rules, size, margin = description.rules, crop.shape[0], description.preprocessing.crop_margin
     middle, whole, closest = ((size - 1) / 2, (size - 1) / 2), crop, 1 / rules.max_zoom
@@ -89,7 +90,8 @@ def _framed(description: Description, crop: Window, mask: np.ndarray) -> list[Wi
         )
     if not description.network.test_time_flips:
         return [whole if is_cut else crop]
-    return [whole, crop.around(middle, closest), crop, crop.around(middle, closest**0.5)]
+    third = crop.around(middle, closest**0.75) if closest == 1 / rules.max_zoom else crop
+    return [whole, crop.around(middle, closest), third, crop.around(middle, closest**0.5)]
 
 
 def _fading(window: Window, shape: tuple[int, ...]) -> np.ndarray:

@@ -82,6 +82,8 @@ def editor_seconds(out):
             opened = "state.study !== before && state.pixels[state.frame] && ringsAt()"
             seconds["study"].append(editor.run(TIMED.format(act=click, until=opened)))
             editor.wait_for_study()
+            # It opens at its doubt, where there may be no cavity to edit.
+            editor.run("(await load('state')).update({slice: state.study.shape[1] >> 1})")
             time.sleep(2)
             for key in ".,.":
                 event = f"new KeyboardEvent('keydown', {{key: '{key}', bubbles: true}})"

@@ -1,6 +1,7 @@
 """Wall thickness at ED: its maximum, and the means of the AHA's levels and segments (Cerqueira, 2002)."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from scipy import ndimage
@@ -42,7 +43,12 @@ def wall_columns(mask: np.ndarray, affine: np.ndarray) -> dict[str, float]:
     ventricle, and all but two of them a true orientation.
     """
     spacing = np.linalg.norm(affine[:3, :3], axis=0)
-    rings = [ring for index, plane in enumerate(mask) if (ring := _ring(index, plane, spacing[1:]))]
+    planes = (plane.astype(np.uint8).tobytes() for plane in mask)
+    rings = [
+        ring
+        for index, plane in enumerate(planes)
+        if (ring := _ring(index, plane, mask.shape[1:], (*spacing[1:],)))
+    ]
     if not rings:
         return {}
     rays = np.array([ring.thickness for ring in rings])
@@ -86,7 +92,9 @@ def _mean(rays: np.ndarray) -> float:
     return float(np.nanmean(rays)) if np.isfinite(rays).any() else np.nan
 
 
-def _ring(index: int, plane: np.ndarray, pixel: np.ndarray) -> _Ring | None:
+@lru_cache(64)  # an edit changes one slice, and its numbers must follow at once
+def _ring(index: int, voxels: bytes, shape: tuple[int, ...], pixel_mm: tuple[float, ...]) -> _Ring | None:
+    plane, pixel = np.frombuffer(voxels, np.uint8).reshape(shape), np.array(pixel_mm)
     cavity, wall = (np.argwhere(plane == each.value) for each in (CAVITY, MYOCARDIUM))
     if not (cavity.size and wall.size):
         return None

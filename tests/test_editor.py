@@ -62,6 +62,7 @@ def test_a_reader_corrects_a_study_and_the_numbers_are_those_of_the_saved_mask(d
         driver.switch_to.window(first)
         editor.run("dispatchEvent(new Event('focus'))")  # which a browser with no screen may not send
         wait_until(lambda: "LV dropped" in editor.text("#place"), 20)
+        editor.run("await (await load('server')).refresh()")  # by when any earlier one has its answer
         with connect(out) as store, store.writing():
             with_options(store, store.entry(editor.run("state.study.id")), "R2", drop="6:rv:ED")
         assert editor.press("r") == "Last change not saved" and "elsewhere" in editor.text("#message")

@@ -11,6 +11,7 @@ from safetensors.numpy import save
 
 from fedlv.data.site import open_site
 from fedlv.errors import UserError
+from fedlv.histogram import coarse, quantiles_of
 from fedlv.hospital.enrolment import enrol
 from fedlv.hospital.round_state import RoundState
 from fedlv.hospital.state import SiteState
@@ -136,8 +137,10 @@ def test_the_servers_checkpoint_opens(tmp_path):
     study = Study.resume(folder, Settings.parse(record["settings"], source="test"))
     opened = study.history.model_dump(mode="json", exclude_unset=True, exclude={"chosen", "training_ended"})
     assert opened["histograms"]["a"].pop("structures") == ["lv"]
+    fine = record["histograms"]["a"].pop("histogram")  # of which only the quantiles are kept
     del record["histograms"]["a"]["labels_myocardium"]
-    assert opened == record
+    assert opened["histograms"]["a"].pop("quantiles") == quantiles_of(fine)
+    assert opened == record | {"global_histogram": coarse(fine), "matched": ["a"], "inherited": {}}
     assert (study.weights["w"][0], study.best["w"][0]) == (0, 1)
 
 

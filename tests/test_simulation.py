@@ -45,7 +45,8 @@ def test_the_demo_learns_and_leaves_what_the_contract_names(demo):
     assert len(weights_of(demo)) == 4
     kinds = [row["kind"] for row in load_csv(demo / "sites/site-1/ledger.csv")]
     assert kinds == [
-        *("histogram", "match", "train.key", "train.shares"),
+        *("histogram", "train.key", "train.shares", "histogram.bands", "train.unmask"),
+        *("match", "train.key", "train.shares"),
         *["weights", "train.unmask"] * 10,
         *("validate", "fine_tune", "test"),
     ]

@@ -61,7 +61,8 @@ def _drops(revision: Revision, word: str) -> Iterator[Drop]:
     for name in [_ventricle(part) for part in parts if part not in moments] or ventricles():
         cycle = revision.cycles.get(name) or revision.cycles.get(CAVITY.name)
         phases: dict[str, int] = {"ed": cycle.ed_frame, "es": cycle.es_frame} if cycle else {}
-        frames: list[int] = [int(each) if each.isdecimal() else phases.get(each, count) for each in moments]
+        phases |= {each: int(each) for each in moments if each.isdecimal()}
+        frames = [phases.get(each, count) for each in moments]
         if any(frame >= count for frame in frames):
             raise UserError(f"'{word}' names a phase or frame that it does not have. Leave that part out.")
         index = revision.entry.result.slice_index(int(number))

@@ -62,8 +62,8 @@ def _drops(revision: Revision, word: str) -> Iterator[Drop]:
         cycle = revision.cycles.get(name) or revision.cycles.get(CAVITY.name)
         phases: dict[str, int] = {"ed": cycle.ed_frame, "es": cycle.es_frame} if cycle else {}
         phases |= {each: int(each) for each in moments if each.isdecimal()}
-        frames = [phases.get(each, count) for each in moments]
-        if any(frame >= count for frame in frames):
+        frames = [phases[each] for each in moments if each in phases]
+        if len(frames) < len(moments) or any(frame >= count for frame in frames):
             raise UserError(f"'{word}' names a phase or frame that it does not have. Leave that part out.")
         index = revision.entry.result.slice_index(int(number))
         yield from (Drop(frame, index, name) for frame in frames or range(count))

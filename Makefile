@@ -17,7 +17,7 @@ demo: install
 	$(BIN)/fedlv demo --out "$(OUT)"
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 test-slow: install
 	$(BIN)/pytest -m slow --numprocesses 2 --dist worksteal

@@ -127,6 +127,7 @@ def test_only_loopback_is_listened_on(host):
     assert listening <= {"127.0.0.1", "::1"}
 
 
+@pytest.mark.slow
 def test_a_job_waits_for_its_sites_and_no_name_reaches_the_server(host, tmp_path):
     parties, job = host.parties, staged(host.parties, "pilot", sites="site-1,site-2", rounds=1)
     cine = min(host.sites.glob("site-2/*/cine"))
@@ -160,6 +161,7 @@ def test_a_job_waits_for_its_sites_and_no_name_reaches_the_server(host, tmp_path
         assert files_holding(folder, PATIENT) == []
 
 
+@pytest.mark.slow
 def test_centralised_training_is_refused(host):
     job_id = submit(host.parties, staged(host.parties, "pooled", "centralised", sites="site-1"))
     assert ending(host.parties, job_id) == "FINISHED:EXECUTION_EXCEPTION"

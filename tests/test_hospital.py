@@ -96,6 +96,7 @@ def personalised(site, demo, state, **changes):
     return tuning, Participant("a", opened, splits, SiteState(state), settings, min_scored=1)
 
 
+@pytest.mark.slow
 def test_changing_a_test_label_changes_no_prediction(site, demo, tmp_path):
     def predictions(state):
         participant = personalised(site, demo, tmp_path / state, fine_tune_epochs=1)[1]
@@ -120,6 +121,7 @@ def test_fine_tuning_that_does_harm_is_not_kept(site, demo, tmp_path):
     assert kept.description.preprocessing.rule == model.description.preprocessing.rule
 
 
+@pytest.mark.slow
 def test_a_round_repeats_exactly_in_a_fresh_process_even_after_the_next_was_saved(data, tmp_path):
     server = Server(data, tmp_path / "state")
     server.train()

@@ -144,6 +144,7 @@ def test_the_paper_job_has_the_papers_settings():
     )
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_never_overwritten(federation, unbroken):
     before = (unbroken / "results.json").stat().st_mtime_ns, weights_of(unbroken)
     fedlv("run", federation, "--out", unbroken, *sets(TINY))

@@ -74,6 +74,7 @@ def test_sites_that_are_checked_side_by_side_are_still_compared(small_federation
         require_sound(open_site(first), open_site(shutil.copytree(first, tmp_path / "copy")))
 
 
+@pytest.mark.slow
 def test_an_evaluation_is_the_same_from_workers(demo, small_federation, tmp_path):
     for threads in "12":
         arguments = [demo / "global", min(small_federation.iterdir()), "--out", tmp_path / threads]

@@ -8,7 +8,7 @@ from statistics import median
 from unittest.mock import patch
 
 from contenders import compute_only
-from fedlv.allocator import ALLOCATOR
+from fedlv.workers import ALLOCATOR
 from measuring import hardware
 
 

@@ -11,12 +11,11 @@ from pathlib import Path
 
 import psutil
 
-from fedlv.checkpoint import load_checkpoint
 from fedlv.data.site import site_folders
-from fedlv.launch.cores import shared_machine_environment
+from fedlv.launch.environment import shared_machine_environment
 from fedlv.settings import Settings
-from fedlv.study.progress import Progress
-from fedlv.study.record import StudyFolder
+from fedlv.study.record import Progress, StudyFolder
+from fedlv.weights import load_checkpoint
 from measuring import cores, fedlv_command
 
 HERE = Path(__file__).resolve().parent

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from fedlv.data.images.volume import Volume
+from fedlv.data.images.image import Volume
 from fedlv.prediction.cohort import list_studies
 from versions import ROOT
 

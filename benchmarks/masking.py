@@ -12,13 +12,13 @@ import torch
 from fedlv.hospital.masking import Masker
 from fedlv.learning.network import get_weights
 from fedlv.learning.trainer import Trainer
-from fedlv.protocol.masks import digest_of
 from fedlv.protocol.message import read_order, report_message
 from fedlv.protocol.orders import TrainingOrder
 from fedlv.protocol.reports import TrainingReport
+from fedlv.protocol.secure_aggregation import digest_of
 from fedlv.settings import Settings
+from fedlv.study.averaging import SecureSum
 from fedlv.study.roster import Roster
-from fedlv.study.secure_sum import SecureSum
 from measuring import hardware
 
 

@@ -22,15 +22,14 @@ from rich.console import Console
 from rich.table import Table
 
 from fedlv.anatomy import CAVITY, RIGHT_VENTRICLE, STRUCTURES
-from fedlv.data.images.volume import volume_ml
+from fedlv.data.images.image import volume_ml
 from fedlv.data.phantoms import save_nifti
 from fedlv.data.site import open_site, site_folders
 from fedlv.errors import UserError
 from fedlv.files import read_json, write_json
 from fedlv.hospital.evaluation import score_structure
 from fedlv.hospital.state import SiteState
-from fedlv.measures.coverage import apex_comes_first
-from fedlv.measures.volumes import ejection_fraction
+from fedlv.measures.volumes import apex_comes_first, ejection_fraction
 from fedlv.prediction import Predictor
 from spoiling import broken_beats, degraded, no_cines
 
@@ -86,7 +85,7 @@ class Scorecard:
     def frames(self):
         for site, beat in self.subjects():
             for _, scan in beat.scans:
-                yield site, overlaps(self.predict(None, scan.image, scan.spacing).mask[0], scan)
+                yield site, overlaps(self.predict(None, scan.voxels, scan.spacing).mask[0], scan)
 
     def cines(self):
         for site, subset, beat in self.beats():

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from fedlv.data.images.volume import Volume
+from fedlv.data.images.image import Volume
 from fedlv.data.site import open_site, site_folders
 from fedlv.files import read_json
 from fedlv.hospital.state import SiteState
@@ -34,7 +34,7 @@ def thicknesses(state: SiteState, folder: Path) -> list[np.ndarray]:
     ):
         if {"myocardium", "rv"} <= scan.labelled.keys():
             affine = Rotation.from_rotvec([0.5, 0.5, 0]).as_matrix() * scan.spacing
-            found = segmenter.segment(Volume(scan.image[None], scan.spacing)).mask[0]
+            found = segmenter.segment(Volume(scan.voxels[None], scan.spacing)).mask[0]
             measured = (wall_columns(mask, affine) for mask in (found, scan.mask))
             pairs.append(np.array([[*map(each.get, WALL_COLUMNS)] for each in measured], float))
     return pairs

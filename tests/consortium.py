@@ -9,9 +9,9 @@ from contextlib import contextmanager, suppress
 import nibabel as nib
 
 from fedlv.cli.approving import approve_study
+from fedlv.launch.admin import ServerSilent
 from fedlv.launch.bundle import job_settings, stage_job, staged_terms
-from fedlv.launch.parties import Parties
-from fedlv.launch.session import ServerSilent
+from fedlv.launch.deployment import Parties
 from support import TINY, load_json, wait_until
 
 PATIENT = "Canarypatient"

@@ -4,7 +4,7 @@ import re
 
 from fedlv.anatomy import structures_named
 from fedlv.methods import method_for
-from fedlv.report.methods import REFERENCES, draft_methods
+from fedlv.report.methods_text import REFERENCES, draft_methods
 from fedlv.settings import Settings
 
 METHODS = {

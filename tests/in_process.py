@@ -8,7 +8,7 @@ from fedlv.federation.controller import PersonalizedFedAvg
 from fedlv.hospital.client import SiteClient
 from fedlv.hospital.state import SitePlace, SiteState
 from fedlv.launch.bundle import job_settings
-from fedlv.study.conduct import conduct
+from fedlv.study.coordinator import conduct
 from fedlv.study.record import StudyFolder
 from support import TINY, load_json
 

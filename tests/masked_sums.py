@@ -7,8 +7,8 @@ from fedlv.protocol import orders
 from fedlv.protocol.message import read_order, report_message
 from fedlv.protocol.reports import TrainingReport
 from fedlv.settings import Settings
+from fedlv.study.averaging import SecureSum
 from fedlv.study.roster import Roster
-from fedlv.study.secure_sum import SecureSum
 
 
 class Consortium:

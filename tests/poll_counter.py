@@ -5,14 +5,14 @@ from pathlib import Path
 from nvflare.apis.event_type import EventType
 from nvflare.apis.fl_component import FLComponent
 
-from fedlv.federation import notification
+from fedlv.federation import transport
 
 
 class PollCounter(FLComponent):
     def __init__(self, folder):
         super().__init__()
         self._folder = Path(folder)
-        notification._PATIENCE_SECONDS = 3600
+        transport._PATIENCE_SECONDS = 3600
 
     def handle_event(self, event_type, fl_ctx):
         if event_type == EventType.AFTER_PULL_TASK:

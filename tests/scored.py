@@ -1,6 +1,6 @@
 """Scores made up for tests, so that every mean can be checked by hand."""
 
-from fedlv.measures.scan_scores import ScanScore, StructureScore
+from fedlv.measures.scores import ScanScore, StructureScore
 
 
 def beat(subject, *, model="personalized", edv=100, esv=50, dice=0.9, rv=False, also=()):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedlv.histogram import histogram_of
-from fedlv.learning.amplitude import mean_amplitude, with_amplitude
+from fedlv.learning.crops import mean_amplitude, with_amplitude
 
 
 def spectrum(levels):

@@ -16,8 +16,7 @@ from fedlv.hospital.approval import Terms, approve
 from fedlv.hospital.client import SiteClient
 from fedlv.hospital.credentials import fingerprint
 from fedlv.hospital.enrolment import enrol
-from fedlv.hospital.round_state import RoundState
-from fedlv.hospital.state import SitePlace, SiteState
+from fedlv.hospital.state import RoundState, SitePlace, SiteState
 from fedlv.launch.bundle import job_settings, stage_job
 from fedlv.launch.certificates import find_certificates, stage_certificates
 from fedlv.launch.kit import Kit, configure_kit

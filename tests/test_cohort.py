@@ -14,13 +14,13 @@ from dicom_exports import export, series_for_each_slice
 from fedlv.anatomy import STRUCTURES
 from fedlv.data.checks import check_site
 from fedlv.data.images import read_image
-from fedlv.data.images.volume import Volume
+from fedlv.data.images.image import Volume
 from fedlv.data.labels.corrected import as_reference
 from fedlv.data.phantoms import save_nifti
 from fedlv.data.site import open_site
 from fedlv.errors import UserError
 from fedlv.prediction import accept, predict, remeasure
-from fedlv.prediction.dicom_seg import seg_series, write_seg
+from fedlv.prediction.outputs import seg_series, write_seg
 from labelled_dicom import save_slicer
 from results_folders import ODD_NAME, cavity_ml, cohort, history, labels_of, model, no_pictures, out, rows_of  # noqa: F401
 from support import fedlv, load_csv, rewrite, voxels

@@ -1,7 +1,7 @@
 import pytest
 
+from fedlv.comparison.metrics import paired_difference
 from fedlv.comparison.plan import METHODS, plan_runs, seeds_by_method
-from fedlv.comparison.rows import paired_difference
 from fedlv.comparison.tables import write_tables
 from fedlv.errors import UserError
 from scored import beat

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 from fedlv.hospital.cores import CORES_VARIABLE, core_turn, offer_cores
-from fedlv.launch.cores import run_environment
+from fedlv.launch.environment import run_environment
 from fedlv.settings import Settings
 from fedlv.workers import available_cores
 from support import wait_until

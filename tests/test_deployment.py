@@ -26,7 +26,7 @@ from consortium import (
 from fedlv.errors import UserError
 from fedlv.launch.kit import configure_kit
 from fedlv.launch.oversight import job_state
-from fedlv.study.progress import Progress
+from fedlv.study.record import Progress
 from labelled_dicom import write_dicom_site
 from support import fedlv, files_holding, load_csv, load_json, released, wait_until
 

@@ -9,9 +9,9 @@ from dicom_changes import ALTERATIONS
 from dicom_exports import changed, classic, enhanced, export, series_for_each_slice
 from fedlv.anatomy import CAVITY, RIGHT_VENTRICLE
 from fedlv.data.images import read_image
-from fedlv.data.images.volume import Volume
+from fedlv.data.images.image import Volume
 from fedlv.errors import UserError
-from fedlv.prediction.dicom_seg import seg_series, write_seg
+from fedlv.prediction.outputs import seg_series, write_seg
 
 pytestmark = pytest.mark.filterwarnings("ignore:Invalid value for VR")
 CINE = Volume(np.random.default_rng(0).integers(0, 900, (4, 4, 40, 48)), (10.0, 1.5, 1.25))

@@ -14,7 +14,7 @@ from scipy.spatial.transform import Rotation
 from dicom_changes import ADDITIONS, ALTERATIONS, as_series, copied, spoilt
 from dicom_exports import AXIAL, SHORT_AXIS, changed, classic, export, position, rounded
 from fedlv.data.images import read_image
-from fedlv.data.images.volume import Volume, volume_ml
+from fedlv.data.images.image import Volume, volume_ml
 from fedlv.errors import UserError
 
 pytestmark = pytest.mark.filterwarnings("ignore:Invalid value for VR")

@@ -17,7 +17,7 @@ from dicom_exports import SHORT_AXIS, changed, classic, export, rounded
 from fedlv.data.folder import content_digest
 from fedlv.data.identity import Identity, name_subjects
 from fedlv.data.images import read_image
-from fedlv.data.images.volume import Volume
+from fedlv.data.images.image import Volume
 from fedlv.data.phantoms import save_nifti
 from fedlv.errors import UserError
 from fedlv.prediction.cohort import list_studies

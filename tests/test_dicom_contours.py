@@ -16,11 +16,11 @@ from dicom_exports import changed, classic, dataset, enhanced, export, series_fo
 from fedlv.anatomy import STRUCTURES
 from fedlv.data.checks import check_site
 from fedlv.data.images import read_image
-from fedlv.data.images.volume import volume_ml
+from fedlv.data.images.image import volume_ml
 from fedlv.data.labels.reading import read_pair
 from fedlv.data.phantoms import Scanner, beating_heart, save_nifti
 from fedlv.data.site import open_site
-from fedlv.prediction.dicom_seg import seg_series, write_seg
+from fedlv.prediction.outputs import seg_series, write_seg
 from test_dicom_cohort import zipped
 from test_dicom_labels import (
     ED,

@@ -12,10 +12,10 @@ from dicom_exports import dataset, enhanced, series_for_each_slice
 from fedlv.anatomy import STRUCTURES
 from fedlv.data.checks import check_site, inspect_site
 from fedlv.data.images import read_image
-from fedlv.data.images.volume import Volume
+from fedlv.data.images.image import Volume
 from fedlv.data.phantoms import Scanner, beating_heart
 from fedlv.data.site import open_site
-from fedlv.prediction.dicom_seg import seg_series, write_seg
+from fedlv.prediction.outputs import seg_series, write_seg
 
 ES, ED = 1, 2
 _VOLUME, _MASKS = beating_heart(Scanner(spacing=(12.5, 3, 3)), [71, 0], np.array([0.2, 0.4, 1]))
@@ -52,7 +52,7 @@ def read(patient):
 def assert_reads_both_phases(patient):
     scans, notes = read(patient)
     assert [(each.scan.phase, each.scan.frame) for each in scans] == [("ED", ED), ("ES", ES)]
-    assert np.array_equal([each.image for each in scans], VOLUME.voxels[[ED, ES]])
+    assert np.array_equal([each.voxels for each in scans], VOLUME.voxels[[ED, ES]])
     assert np.array_equal([each.mask for each in scans], BOTH)
     return notes
 

@@ -10,10 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedlv.protocol import orders
-from fedlv.protocol.faults import SiteError
-from fedlv.protocol.masks import add_mask, digest_of, pairwise_seed, public_key
-from fedlv.protocol.reports import SharesReport
-from fedlv.protocol.secret_sharing import recover
+from fedlv.protocol.reports import SharesReport, SiteError
+from fedlv.protocol.secure_aggregation import add_mask, digest_of, pairwise_seed, public_key, recover
 from masked_sums import Consortium, changes_of
 
 SITES, FLOOR = "abcdefg", 4

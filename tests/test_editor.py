@@ -7,8 +7,8 @@ from selenium.webdriver import Keys
 
 from browsers import PROGRAMS, Editor, browser, editor_server
 from fedlv.prediction import remeasure
-from fedlv.prediction.options import with_options
 from fedlv.prediction.results_store import connect
+from fedlv.prediction.revision import with_options
 from results_folders import ML, ODD_NAME, cavity_ml, cohort, history, labels_of, no_pictures, out, rows_of  # noqa: F401
 from support import voxels, wait_until
 

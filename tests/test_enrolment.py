@@ -11,9 +11,8 @@ import pytest
 from fedlv.data import reader
 from fedlv.data.site import open_site
 from fedlv.hospital.enrolment import enrol, with_store
-from fedlv.hospital.round_state import RoundState
-from fedlv.hospital.state import SiteState
-from fedlv.protocol.faults import Fault, SiteError
+from fedlv.hospital.state import RoundState, SiteState
+from fedlv.protocol.reports import Fault, SiteError
 from fedlv.settings import Settings
 from labelled_dicom import write_dicom_site
 from layouts import write_acdc, write_mnms, write_nnunet
@@ -123,7 +122,7 @@ def decoded(monkeypatch):
 
 def every_scan(site):
     return [
-        (each.scan, each.image.tobytes(), each.mask.tobytes(), each.spacing, str(each.labelled), each.notes)
+        (each.scan, each.voxels.tobytes(), each.mask.tobytes(), each.spacing, str(each.labelled), each.notes)
         for each in site.reader().each(site.scans)
     ]
 

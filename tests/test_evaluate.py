@@ -9,14 +9,13 @@ import pytest
 from fedlv.cli.scoring import evaluate_model, personalize_site
 from fedlv.data.phantoms import write_federation
 from fedlv.data.site import open_site
-from fedlv.data.splits import split_subjects
+from fedlv.data.splits import UNSEEN, split_subjects
 from fedlv.errors import UserError
 from fedlv.files import write_bytes
 from fedlv.hospital.latecomer import _with_clean_test_set, personalize
-from fedlv.hospital.participant import Participant
+from fedlv.hospital.learner import Learner
 from fedlv.hospital.tracing import find_exposure
 from fedlv.learning.package import Model
-from fedlv.measures.exposure import UNSEEN
 from fedlv.report.pages import write_reports
 from support import load_csv, load_json, rewrite
 
@@ -140,9 +139,9 @@ def test_three_patients_personalise_a_model_and_none_is_scored_by_one_that_it_tr
     site, out = new_hospital(tmp_path / "site", 3), tmp_path / "late"
     for path in site.glob("labels/*"):  # this hospital draws one side of the wall thicker
         rewrite(path, lambda label: np.where((label == 1) & (np.roll(label, 2, axis=0) != 1), 2, label))
-    trained, tune = [], Participant.fine_tuned
+    trained, tune = [], Learner.fine_tuned
     monkeypatch.setattr(
-        Participant,
+        Learner,
         "fine_tuned",
         lambda self, *given: trained.append(self._splits["train"]) or tune(self, *given),
     )

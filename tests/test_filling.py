@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedlv.measures.function import peak_rates
+from fedlv.measures.volumes import peak_rates
 
 
 def beat(early_ml, atrial_ml, frames=50):

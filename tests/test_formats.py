@@ -13,13 +13,12 @@ from fedlv.data.site import open_site
 from fedlv.errors import UserError
 from fedlv.histogram import coarse, quantiles_of
 from fedlv.hospital.enrolment import enrol
-from fedlv.hospital.round_state import RoundState
-from fedlv.hospital.state import SiteState
+from fedlv.hospital.state import RoundState, SiteState
 from fedlv.learning.network import set_weights
 from fedlv.learning.package import Model
 from fedlv.report.pages import write_reports
 from fedlv.settings import Settings
-from fedlv.study.record import Study, StudyFolder
+from fedlv.study.record import StudyFolder, StudyRecord
 from support import ROOT
 
 SETTINGS = {
@@ -134,7 +133,7 @@ def test_the_servers_checkpoint_opens(tmp_path):
     }
     folder = StudyFolder(tmp_path)
     write_checkpoint(folder.checkpoint, ["weights", "best"], record)
-    study = Study.resume(folder, Settings.parse(record["settings"], source="test"))
+    study = StudyRecord.resume(folder, Settings.from_stored(record["settings"]))
     opened = study.history.model_dump(mode="json", exclude_unset=True, exclude={"chosen", "training_ended"})
     assert opened["histograms"]["a"].pop("structures") == ["lv"]
     fine = record["histograms"]["a"].pop("histogram")  # of which only the quantiles are kept
@@ -186,6 +185,14 @@ def test_stored_splits_are_used_as_they_are(site, tmp_path):
 )
 def test_stored_settings_mean_what_they_meant(then, now):
     assert Settings.from_stored(SETTINGS | then).model_dump(include=set(now)) == now
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "method"), [("workflow", "cyclic", "cyclic"), ("local_layers", "top", "fedper")]
+)
+def test_a_retired_setting_is_refused_with_the_method_that_replaces_it(key, value, method):
+    with pytest.raises(UserError, match=f"'{key}' is no longer a setting. Set method={method} instead"):
+        Settings(method="own-contours").changed(**{key: value})
 
 
 def test_a_study_keeps_the_defaults_that_it_began_with_but_not_a_choice_that_is_withdrawn():

@@ -7,11 +7,11 @@ import sys
 import numpy as np
 import pytest
 
-from fedlv.checkpoint import load_checkpoint
 from fedlv.cli.exporting import export_model
 from fedlv.histogram import BINS, coarse, histogram_from, quantiles_of
 from fedlv.launch.bundle import job_settings, stage_job
 from fedlv.learning.package import Model
+from fedlv.weights import load_checkpoint
 from in_process import BRIEF, run_study
 from support import ROOT, SECOND_RELEASE, load_json, release_environment
 

@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 import torch
 
-from fedlv.checkpoint import load_checkpoint
 from fedlv.data.config import KitConfig
 from fedlv.data.site import open_site
 from fedlv.data.splits import split_subjects
@@ -20,20 +19,19 @@ from fedlv.histogram import histogram_from
 from fedlv.hospital.approval import Terms, approve
 from fedlv.hospital.enrolment import enrol
 from fedlv.hospital.evaluation import score_beat
+from fedlv.hospital.latecomer import on_a_split
+from fedlv.hospital.learner import Learner
 from fedlv.hospital.outbox import Outbox
-from fedlv.hospital.participant import Participant
-from fedlv.hospital.personalising import on_a_split
-from fedlv.hospital.round_state import RoundState
-from fedlv.hospital.state import SiteState
+from fedlv.hospital.state import RoundState, SiteState
 from fedlv.learning.device import choose_device
 from fedlv.learning.package import Model
 from fedlv.learning.trainer import Trainer
 from fedlv.protocol import orders
-from fedlv.protocol.faults import Fault
 from fedlv.protocol.message import RefusedError, order_message, read_report
-from fedlv.protocol.reports import BandsReport, MatchReport, ValidationReport
+from fedlv.protocol.reports import BandsReport, Fault, MatchReport, ValidationReport
 from fedlv.segmentation.segmenter import Segmenter
 from fedlv.settings import Settings
+from fedlv.weights import load_checkpoint
 from in_process import client
 from support import ROOT, TINY, load_csv, rewrite
 
@@ -93,15 +91,15 @@ def personalised(site, demo, state, **changes):
     settings = Settings.from_stored(model.description.provenance["settings"]).changed(**changes)
     splits = enrol(opened, SiteState(state), settings, checked=True)
     tuning, _ = on_a_split("a", opened, splits, SiteState(state), settings, model)
-    return tuning, Participant("a", opened, splits, SiteState(state), settings, min_scored=1)
+    return tuning, Learner("a", opened, splits, SiteState(state), settings, min_scored=1)
 
 
 @pytest.mark.slow
 def test_changing_a_test_label_changes_no_prediction(site, demo, tmp_path):
     def predictions(state):
-        participant = personalised(site, demo, tmp_path / state, fine_tune_epochs=1)[1]
+        learner = personalised(site, demo, tmp_path / state, fine_tune_epochs=1)[1]
         segmenter = Segmenter(Model.load(tmp_path / state / "model"), choose_device())
-        scored = [score_beat("personalized", segmenter, beat) for beat in participant.data.beats("test")]
+        scored = [score_beat("personalized", segmenter, beat) for beat in learner.data.beats("test")]
         return [each for scores, masks in scored for each in zip(scores, masks, strict=True)]
 
     before = predictions("before")
@@ -128,7 +126,7 @@ def test_a_round_repeats_exactly_in_a_fresh_process_even_after_the_next_was_save
     first = server.train(2, previous=1)
     script = """
 import pathlib, sys
-from fedlv.checkpoint import save_checkpoint
+from fedlv.weights import save_checkpoint
 from test_hospital import Server
 data, state, out = map(pathlib.Path, sys.argv[1:])
 save_checkpoint(out, {"change": Server(data, state).train(2, previous=1)}, None)

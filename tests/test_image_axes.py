@@ -7,8 +7,8 @@ import SimpleITK as sitk
 from scipy.spatial.transform import Rotation
 
 from fedlv.data.images import read_image
+from fedlv.data.images.image import Volume
 from fedlv.data.images.mixed_axes import check_axes, check_taper, order_notes
-from fedlv.data.images.volume import Volume
 from fedlv.data.phantoms import Scanner, beating_heart
 from fedlv.errors import UserError
 

@@ -13,7 +13,7 @@ from pydicom.encaps import encapsulate, generate_frames
 
 from dicom_exports import changed, classic, export
 from fedlv.data.images import read_image
-from fedlv.data.images.volume import Volume
+from fedlv.data.images.image import Volume
 from fedlv.errors import UserError
 
 pytestmark = pytest.mark.filterwarnings("ignore:Invalid value for VR")

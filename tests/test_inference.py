@@ -8,16 +8,15 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from fedlv.anatomy import structures_named
-from fedlv.data.images.volume import Volume
+from fedlv.data.images.image import Volume
 from fedlv.data.phantoms import save_nifti
 from fedlv.data.site import open_site
 from fedlv.files import read_json, write_json
-from fedlv.hospital.evaluation import score_beat
+from fedlv.hospital.evaluation import dice, score_beat
 from fedlv.learning.crops import Preprocessing, content_box
 from fedlv.learning.loss import with_unlabelled_from
 from fedlv.learning.package import Model
 from fedlv.learning.rules import Rules
-from fedlv.measures.accuracy import dice
 from fedlv.measures.quality import contrast_notes, stack_flags
 from fedlv.prediction import Predictor
 from fedlv.segmentation.cleanup import rim_of, to_mask

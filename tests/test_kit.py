@@ -18,7 +18,7 @@ from nvflare.security.security import FLAuthorizer
 
 from consortium import edited, provision
 from fedlv.errors import UserError
-from fedlv.hospital.folders import claim_state
+from fedlv.hospital.ownership import claim_state
 from fedlv.launch.bundle import job_settings, stage_job
 from fedlv.launch.gates import NVFLARE_RELEASE, ServerGate, SiteGate
 from fedlv.launch.kit import configure_kit

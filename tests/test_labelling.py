@@ -7,8 +7,8 @@ import pytest
 
 from fedlv.anatomy import STRUCTURES, Structure
 from fedlv.data.checks import inspect_site
-from fedlv.data.labels.coverage import labelled_slices
 from fedlv.data.labels.legend import meaning_of
+from fedlv.data.labels.marking import labelled_slices
 from fedlv.data.site import open_site
 from layouts import subject, write_acdc, write_nnunet
 from support import rewrite

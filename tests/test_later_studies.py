@@ -13,10 +13,9 @@ from fedlv.histogram import quantiles_of
 from fedlv.hospital.approval import Terms, approve
 from fedlv.hospital.client import SiteClient
 from fedlv.hospital.enrolment import enrol
-from fedlv.hospital.inheritance import inherit_subsets
 from fedlv.hospital.state import SitePlace, SiteState
-from fedlv.launch.bundle import job_settings
-from fedlv.launch.request import JobRequest
+from fedlv.hospital.tracing import inherit_subsets
+from fedlv.launch.bundle import JobRequest, job_settings
 from fedlv.protocol.message import order_message, read_order
 from fedlv.protocol.orders import HistogramOrder, MatchOrder, TrainingOrder
 from in_process import BRIEF, client, run_study
@@ -143,5 +142,5 @@ def test_the_coordinator_cannot_choose_a_deployed_sites_batches(first, tmp_path)
 def test_a_model_is_not_scored_again_over_other_cases(first, tmp_path, monkeypatch):
     root = shutil.copytree(first[0], tmp_path / "copy")
     assert fractions(study_at_a_hospital(root, "same")["test"]["global_model"])
-    monkeypatch.setattr("fedlv.hospital.participant.missed_cases", lambda scores: [("other", "ED", "lv")])
+    monkeypatch.setattr("fedlv.hospital.learner.missed_cases", lambda scores: [("other", "ED", "lv")])
     assert not fractions(study_at_a_hospital(root, "other")["test"]["global_model"])

@@ -7,9 +7,8 @@ from nvflare.fuel.utils.zip_utils import zip_directory_to_bytes
 
 from fedlv.cli import main
 from fedlv.errors import UserError
-from fedlv.launch.bundle import job_settings, stage_job
+from fedlv.launch.bundle import JobRequest, job_settings, stage_job
 from fedlv.launch.gates import refusal
-from fedlv.launch.request import JobRequest
 from fedlv.launch.simulation import open_federation, simulate
 from fedlv.study.warm_start import read_start
 from support import TINY, fedlv, load_json, sets

@@ -26,7 +26,7 @@ def test_each_layout_gives_the_same_scans(tmp_path, write):
     assert len(site.subjects) == 2
     for index, scan in enumerate(site.reader().each(site.scans)):
         images, masks = subject(1 + index // 2)
-        assert np.array_equal(scan.image, images[index % 2])
+        assert np.array_equal(scan.voxels, images[index % 2])
         assert np.array_equal(scan.mask, masks[index % 2])
 
 

@@ -104,7 +104,7 @@ def test_ignored_voxels_and_unlabelled_slices_reach_neither_the_loss_nor_validat
     labelled = {"lv": np.array([True, True, False]), "myocardium": np.array([True, False, False])}
     scan = SimpleNamespace(
         scan=SimpleNamespace(subject="p"),
-        image=noise(mask.shape),
+        voxels=noise(mask.shape),
         mask=mask,
         spacing=SPACING,
         labelled=labelled,

@@ -9,17 +9,26 @@ from hypothesis import given
 from hypothesis import strategies as st
 from nvflare.lighter.utils import Identity, generate_cert, generate_keys, serialize_cert, serialize_pri_key
 
-from fedlv.checkpoint import load_checkpoint
 from fedlv.errors import UserError
 from fedlv.federation.aggregators import FedAvgAggregator
 from fedlv.hospital.credentials import Credentials, fingerprint
+from fedlv.hospital.learner import Learner
 from fedlv.hospital.masking import Masker
-from fedlv.hospital.participant import Participant
 from fedlv.protocol import orders
-from fedlv.protocol.faults import SiteError
-from fedlv.protocol.masks import WORDS, add_mask, decode, encode, pairwise_seed, premise_of, public_key
 from fedlv.protocol.message import read_order
-from fedlv.protocol.secret_sharing import recover, split
+from fedlv.protocol.reports import SiteError
+from fedlv.protocol.secure_aggregation import (
+    WORDS,
+    add_mask,
+    decode,
+    encode,
+    pairwise_seed,
+    premise_of,
+    public_key,
+    recover,
+    split,
+)
+from fedlv.weights import load_checkpoint
 from in_process import BRIEF, run_study
 from masked_sums import Consortium, changes_of
 from small_sites import write_small_sites
@@ -211,10 +220,10 @@ def test_the_server_cannot_isolate_an_update_through_a_dropout_a_late_reply_and_
 ):
     sites, out = write_small_sites(tmp_path / "sites", 5), tmp_path / "out"
     received, updates, sums = [], [], []
-    train, result = Participant.train, FedAvgAggregator.result
+    train, result = Learner.train, FedAvgAggregator.result
 
-    def noting_updates(participant, order, weights):
-        report, change = train(participant, order, weights)
+    def noting_updates(learner, order, weights):
+        report, change = train(learner, order, weights)
         updates.append(flat(change))
         return report, change
 
@@ -238,7 +247,7 @@ def test_the_server_cannot_isolate_an_update_through_a_dropout_a_late_reply_and_
             else received[-1][2]
         )
 
-    monkeypatch.setattr(Participant, "train", noting_updates)
+    monkeypatch.setattr(Learner, "train", noting_updates)
     monkeypatch.setattr(FedAvgAggregator, "result", noting_sums)
     settings = BRIEF | {"rounds": 4, "fine_tune_epochs": 0, "quorum": 2, "aggregation": aggregation}
     with pytest.raises(KeyboardInterrupt):
@@ -265,7 +274,7 @@ def test_the_server_cannot_isolate_an_update_through_a_dropout_a_late_reply_and_
 def test_masking_changes_no_more_than_the_rounding_and_adds_under_a_tenth(
     small_federation, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("fedlv.hospital.participant._public_stream", lambda site, settings: site)
+    monkeypatch.setattr("fedlv.hospital.learner._public_stream", lambda site, settings: site)
     sent, weights = {}, {}
     for aggregation in ("masked", "plain"):
         out = tmp_path / aggregation

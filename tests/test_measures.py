@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from fedlv.anatomy import CAVITY
-from fedlv.measures.doubts import Places, gap_doubts, jump_doubts
-from fedlv.measures.quality import beat_notes, stack_flags, value_flags
+from fedlv.measures.quality import Places, beat_notes, gap_doubts, jump_doubts, stack_flags, value_flags
 from fedlv.measures.volumes import Cycle, find_cycle
 
 CURVE = 110 + 40 * np.cos(2 * np.pi * np.arange(20) / 20)

@@ -9,7 +9,7 @@ from scipy import ndimage
 from dicom_exports import classic, export
 from fedlv.anatomy import STRUCTURES
 from fedlv.data.images import read_image
-from fedlv.data.images.volume import Volume
+from fedlv.data.images.image import Volume
 from fedlv.report.overlays import around_mask, overlay_sheet
 
 pytestmark = pytest.mark.filterwarnings("ignore:Invalid value for VR")

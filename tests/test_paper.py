@@ -12,17 +12,18 @@ from hypothesis import strategies as st
 import dicom_exports
 from drafts import check_every_statement
 from fedlv.data.cohort_summary import Equipment
-from fedlv.data.images.volume import Volume
+from fedlv.data.images.image import Volume
 from fedlv.data.site import open_site
 from fedlv.hospital.description import _scanner_of, describe_cohort
 from fedlv.launch.bundle import job_names, job_settings
 from fedlv.measures.intervals import agreement
-from fedlv.measures.model_means import pool_models, stored_means
-from fedlv.measures.scores import summarise, summarise_models
+from fedlv.measures.model_means import pool_models
+from fedlv.measures.summaries import summarise, summarise_models
 from fedlv.methods import method_for
-from fedlv.protocol.masks import is_masked
+from fedlv.migrations.study_results import stored_means
+from fedlv.protocol.secure_aggregation import is_masked
 from fedlv.report.figures import learning_curves
-from fedlv.report.methods import aggregation_note
+from fedlv.report.methods_text import aggregation_note
 from fedlv.report.pages import write_reports
 from fedlv.report.paper import agreements
 from scored import beat

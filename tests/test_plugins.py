@@ -11,7 +11,7 @@ import pytest
 from scipy import ndimage
 
 from fedlv.errors import UserError
-from fedlv.hospital.round_state import RoundState
+from fedlv.hospital.state import RoundState
 from fedlv.learning.package import Model
 from support import ROOT, load_csv, load_json, rewrite, voxels
 

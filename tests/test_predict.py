@@ -7,10 +7,10 @@ import pytest
 
 from dicom_exports import classic, export
 from fedlv.cli.predicting import predict_scans
-from fedlv.data.images.volume import volume_ml
+from fedlv.data.images.image import volume_ml
 from fedlv.data.phantoms import save_nifti
 from fedlv.errors import UserError
-from fedlv.measures.accuracy import dice
+from fedlv.hospital.evaluation import dice
 from fedlv.prediction import Predictor, predict
 from support import fedlv, load_csv, load_json, rewrite, voxels
 

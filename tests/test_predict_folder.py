@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from dicom_exports import changed, classic, export
-from fedlv.data.images.volume import Volume
+from fedlv.data.images.image import Volume
 from fedlv.data.phantoms import save_nifti
 from fedlv.prediction import accept, predict, remeasure
 from fedlv.prediction.measurement import LEADING_COLUMNS

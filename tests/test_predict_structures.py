@@ -7,12 +7,11 @@ import pytest
 
 from fedlv.anatomy import CAVITY, MYOCARDIUM, RIGHT_VENTRICLE, STRUCTURES
 from fedlv.data.images import Image
-from fedlv.data.images.notes import Concern, Note
-from fedlv.data.images.volume import Volume
+from fedlv.data.images.image import Concern, Note, Volume
 from fedlv.learning.rules import Rules
 from fedlv.measures.volumes import Cycle
-from fedlv.prediction.acquisition import Acquisition
 from fedlv.prediction.measurement import further_columns, measure_mask
+from fedlv.prediction.studies import Acquisition
 from fedlv.prediction.uncertainty import with_uncertainty
 from fedlv.segmentation.confidence import Segmentation, Support
 

@@ -9,7 +9,7 @@ import pytest
 
 from consortium import approved, edited, ending, provision, running, staged, submit
 from fedlv.launch.kit import configure_kit
-from fedlv.study.progress import Progress
+from fedlv.study.record import Progress
 from support import TINY, descendants, fedlv, in_background, load_json, sets, wait_until, weights_of
 
 PHASES = ("histogram", "match", "train", "fine_tune", "test")

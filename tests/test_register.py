@@ -15,11 +15,11 @@ from fedlv.data.scan import Scan
 from fedlv.data.site import open_site
 from fedlv.data.splits import extend_splits, split_subjects
 from fedlv.errors import UserError
-from fedlv.hospital.differencing import isolates
 from fedlv.hospital.enrolment import enrol, with_store
 from fedlv.hospital.register import Register
 from fedlv.hospital.state import SiteState
-from fedlv.protocol.faults import SiteError
+from fedlv.hospital.subjects import isolates
+from fedlv.protocol.reports import SiteError
 from fedlv.settings import Settings
 from layouts import write_acdc
 from support import release_environment, rewrite

@@ -11,7 +11,7 @@ from fedlv.cli.display import show_scores
 from fedlv.comparison.tables import write_tables
 from fedlv.errors import UserError
 from fedlv.measures.model_means import pool_models
-from fedlv.measures.scores import summarise_models
+from fedlv.measures.summaries import summarise_models
 from fedlv.report.pages import write_reports
 from fedlv.report.score_tables import ScoreSheet
 from in_process import BRIEF, run_study

@@ -19,9 +19,9 @@ import pytest
 import yaml
 
 from fedlv.data.phantoms import write_federation
+from fedlv.launch.admin import AdminSession
 from fedlv.launch.guard import Guarded
-from fedlv.launch.session import AdminSession
-from fedlv.study.progress import Progress
+from fedlv.study.record import Progress
 from support import FEDLV, ROOT, TINY, descendants, fedlv, load_csv, load_json, sets, wait_until
 
 pytestmark = pytest.mark.slow

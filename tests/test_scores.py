@@ -16,13 +16,11 @@ from monai.metrics import compute_hausdorff_distance
 from pydantic import ValidationError
 
 from fedlv.anatomy import CAVITY, MYOCARDIUM, RIGHT_VENTRICLE
-from fedlv.hospital.evaluation import score_structure
-from fedlv.measures.accuracy import dice, hd95_mm
-from fedlv.measures.indices import Index, Reading
+from fedlv.hospital.evaluation import dice, hd95_mm, score_structure
 from fedlv.measures.intervals import agreement
 from fedlv.measures.model_means import ModelMeans, pool_models
-from fedlv.measures.scan_scores import ScanScore, StructureScore
-from fedlv.measures.scores import summarise, summarise_models
+from fedlv.measures.scores import Index, Reading, ScanScore, StructureScore
+from fedlv.measures.summaries import summarise, summarise_models
 from scored import beat
 
 SPACING = (8.0, 1.5, 1.5)

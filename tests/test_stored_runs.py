@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from fedlv.errors import UserError
+from fedlv.hospital.evaluation import dice
 from fedlv.learning.package import Model
-from fedlv.measures.accuracy import dice
 from fedlv.prediction import predict
 from fedlv.report.pages import write_reports
 from in_process import run_study

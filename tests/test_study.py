@@ -10,11 +10,10 @@ import numpy as np
 import pytest
 
 from fedlv.errors import UserError
-from fedlv.federation.shareables import pack_report, unpack
+from fedlv.federation.transport import pack_report, unpack
 from fedlv.learning.package import Model
 from fedlv.protocol.message import Message
-from fedlv.study.progress import Progress
-from fedlv.study.record import StudyFolder
+from fedlv.study.record import Progress, StudyFolder
 from in_process import BRIEF, run_study
 from support import load_csv, load_json, weights_of
 
@@ -247,7 +246,7 @@ def test_the_server_needs_neither_torch_nor_monai(under_way, tmp_path):
 import pathlib, sys
 sys.modules.update(torch=None, monai=None)
 import fedlv.federation.aggregators, fedlv.federation.controller
-from fedlv.checkpoint import load_checkpoint
+from fedlv.weights import load_checkpoint
 from fedlv.learning.package import Model, preprocessing_for
 from fedlv.methods import method_for
 from fedlv.settings import Settings

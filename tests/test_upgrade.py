@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 
 from consortium import PATIENT, ending, plant_name, provision, running, submit
-from fedlv.study.progress import Progress
+from fedlv.study.record import Progress
 from support import TINY, fedlv, files_holding, load_json, release_environment, released, sets, wait_until
 
 pytestmark = pytest.mark.slow

@@ -42,9 +42,9 @@ def cropped_scans(site, subset, size):
     preprocessing = preprocessing_for(SETTINGS, None)
     for scan in site.reader().each(scan for scan in site.scans if scan.subject in subjects):
         window = preprocessing.window(
-            cavity_centre(scan.mask), scan.spacing, content_box(scan.image), (size, size)
+            cavity_centre(scan.mask), scan.spacing, content_box(scan.voxels), (size, size)
         )
-        image = torch.tensor(preprocessing.levels(scan.image, window))[:, None] / 255
+        image = torch.tensor(preprocessing.levels(scan.voxels, window))[:, None] / 255
         label = torch.stack([torch.tensor(window.sample(scan.mask == value)) for value in VALUES], dim=1)
         known = np.stack(
             [scan.labelled.get(name, np.zeros(len(image), bool)) for name in SETTINGS.structures], 1

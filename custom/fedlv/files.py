@@ -2,12 +2,15 @@
 
 import csv
 import fcntl
+import filecmp
 import io
 import json
 import os
+import shutil
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import IO, Any
 
@@ -98,3 +101,25 @@ def exclusive(folder: Path) -> Iterator[int]:
                     ) from None
                 time.sleep(0.2)
         yield marker.fileno()
+
+
+def write_keeping_earlier(folder: Path, write: Callable[[Path], None]) -> Path | None:
+    """Put in `folder` the files that `write` makes in the folder that it is given.
+
+    If that would change any file, those that it replaces first move to a new subfolder, which is returned.
+    """
+    staged = folder / ".unfinished"
+    shutil.rmtree(staged, ignore_errors=True)
+    write(staged)
+    names = sorted(path.name for path in staged.iterdir())
+    replaced = [folder / name for name in names if (folder / name).exists()]
+    earlier = None
+    if not all(filecmp.cmp(path, staged / path.name, shallow=False) for path in replaced):
+        earlier = next(path for number in count(1) if not (path := folder / f"earlier-{number}").exists())
+        earlier.mkdir()
+        for path in replaced:
+            path.rename(earlier / path.name)
+    for name in names:
+        (staged / name).replace(folder / name)
+    staged.rmdir()
+    return earlier

@@ -1,10 +1,15 @@
-"""The base of every typed record that people write, with errors in their terms."""
+"""What people write in jobs and files: typed records with errors in their terms, and choices by name."""
 
-from typing import Any, Self
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from importlib.metadata import entry_points
+from typing import Any, Generic, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from fedlv.errors import UserError, suggest
+
+T = TypeVar("T")
 
 
 class Record(BaseModel):
@@ -47,3 +52,35 @@ def _explain(error: Any) -> str:
     else:
         cause = f"{error['msg']}, not {str(error['input'])[:60]!r}."
     return f"{where}: {cause}" if where else cause
+
+
+class Registry(Mapping[str, T], Generic[T]):
+    """fedlv's own entries, and those that installed packages offer as entry points in `fedlv.<kind>s`.
+
+    A name is never an import path, so a job can choose only what the hospital itself installed.
+    """
+
+    def __init__(self, kind: str, built_in: Iterable[tuple[str, T]]) -> None:
+        self._kind, self._built_in = kind, built_in
+
+    @cached_property
+    def _entries(self) -> dict[str, T]:
+        entries = dict(self._built_in)
+        for point in sorted(entry_points(group=f"fedlv.{self._kind}s"), key=lambda point: point.name):
+            entries.setdefault(point.name, point.load())
+        return entries
+
+    def require(self, name: str) -> str:
+        """A pydantic validator: `name`, if this installation knows it."""
+        if name not in self:
+            raise ValueError(f"this installation has no {self._kind} '{name}'. {suggest(name, self)}")
+        return name
+
+    def __getitem__(self, name: str) -> T:
+        return self._entries[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from fedlv import format_1
 from fedlv.anatomy import CAVITY, StructureName, structures_named
 from fedlv.errors import UserError
+from fedlv.migrations.study_settings import RETIRED_SETTINGS, stored_settings, with_method
 from fedlv.schema import Record
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,62}$"
@@ -17,7 +17,6 @@ Width = Annotated[int, Field(ge=4, le=512)]
 
 # These decide who is waited for, not what is learnt, so they may change when a study resumes.
 _OPERATIONAL = {"quorum", "site_timeout"}
-_IMPLIED = {"zoom_out": 1}  # by a stored study that lacks the setting
 
 
 def _in_mask_order(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -117,8 +116,11 @@ class Settings(Record):
 
     @model_validator(mode="before")
     @classmethod
-    def _with_a_method(cls, given: Any) -> Any:
-        return format_1.with_method(given) if isinstance(given, dict) else given
+    def _refuse_retired(cls, given: Any) -> Any:
+        if isinstance(given, dict) and (retired := [key for key in RETIRED_SETTINGS if key in given]):
+            method = with_method({key: str(given[key]) for key in retired}).get("method", "fedavg")
+            raise ValueError(f"'{retired[0]}' is no longer a setting. Set method={method} instead.")
+        return given
 
     @field_validator("sites", "structures", "channels", "betas", mode="before")
     @classmethod
@@ -153,7 +155,7 @@ class Settings(Record):
     def from_stored(cls, identity: Any, *, source: object = "The stored settings") -> "Settings":
         """The settings that a study or a model package recorded, in whichever release."""
         if isinstance(identity, dict):
-            identity = _IMPLIED | format_1.completed(identity)
+            identity = stored_settings(identity)
         return cls.parse(identity, source=source)
 
     def chosen(self) -> dict[str, Any]:

@@ -1,7 +1,9 @@
-"""Working on several studies, sites or pages at once, each in a copy of this process."""
+"""Using the machine: several tasks at once in copies of this process, and keeping freed memory."""
 
+import ctypes
 import multiprocessing
 import os
+import platform
 import signal
 import sys
 import threading
@@ -19,6 +21,9 @@ _AHEAD = 2  # items begun for each worker, and so the most that a kill can waste
 _Item = TypeVar("_Item")
 _Outcome = TypeVar("_Outcome")
 _job: tuple[Callable[[Any], Any], Sequence[Any]]  # a worker's own
+
+ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(256 * 2**20)}
+_PARAMETERS = {"MALLOC_MMAP_MAX_": -4, "MALLOC_TRIM_THRESHOLD_": -1}  # mallopt's numbers for them
 
 
 def available_cores() -> int:
@@ -81,3 +86,10 @@ def _end_with(parent: BaseProcess) -> None:
     """A worker shares its parent's lock on the folder, so it must not outlive it."""
     parent.join()
     os._exit(1)
+
+
+def keep_freed_memory() -> None:
+    """Apply `ALLOCATOR` to a process that has already started. The user's own variables win."""
+    if platform.libc_ver()[0] == "glibc":
+        for name in ALLOCATOR.keys() - os.environ.keys():
+            ctypes.CDLL(None).mallopt(_PARAMETERS[name], int(ALLOCATOR[name]))

@@ -11,8 +11,8 @@ from fedlv.data.config import Limits
 from fedlv.data.site import open_site
 from fedlv.errors import UserError
 from fedlv.files import read_json
-from fedlv.hospital.allowance import SPARES
 from fedlv.hospital.approval import (
+    SPARES,
     Terms,
     approve,
     changes_since_approval,
@@ -21,13 +21,13 @@ from fedlv.hospital.approval import (
     withdraw,
 )
 from fedlv.hospital.credentials import Credentials, fingerprint
-from fedlv.hospital.folders import claim_state
+from fedlv.hospital.ownership import claim_state
 from fedlv.hospital.state import SiteState
 from fedlv.launch.bundle import staged_terms
 from fedlv.launch.certificates import Certificates, staged_certificates
 from fedlv.launch.kit import Kit
 from fedlv.methods import method_for
-from fedlv.protocol.masks import is_masked, shares_histogram, threshold_for
+from fedlv.protocol.secure_aggregation import is_masked, shares_histogram, threshold_for
 from fedlv.settings import NAME_PATTERN, Settings
 
 

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from fedlv.anatomy import STRUCTURES
+from fedlv.anatomy import STRUCTURES, papillary_note
 from fedlv.data.checks import inspect_site
 from fedlv.data.folder import volume_stem
 from fedlv.data.labels.legend import describe
@@ -12,7 +12,6 @@ from fedlv.data.site import open_site
 from fedlv.errors import UserError
 from fedlv.files import claim_folder, write_bytes
 from fedlv.hospital.enrolment import require_enough_subjects
-from fedlv.papillary import papillary_note
 
 
 def check_folder(folder: Path, out: Path | None) -> None:
@@ -55,7 +54,7 @@ def _draw(loaded: LabelledScan, out: Path, number: int) -> Path:
     from fedlv.report.overlays import around_mask, overlay_sheet
 
     scan = loaded.scan
-    strip = around_mask(loaded.image, loaded.mask, loaded.label, loaded.spacing, loaded.affine)
+    strip = around_mask(loaded.voxels, loaded.mask, loaded.label, loaded.spacing, loaded.affine)
     name = re.sub(r"[^\w-]", "_", f"{number:04d}_{scan.subject}_{scan.phase}")[:60]
     write_bytes(out / f"{name}.png", overlay_sheet(scan.subject, {scan.phase: strip}))
     return out / f"{name}.png"

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fedlv.cli.arguments import AdminKit, Assignments, Code, Out, StartFrom
+from fedlv.cli import AdminKit, Assignments, Code, Out, StartFrom
 
 app = typer.Typer()
 BuiltJob = Annotated[Path, typer.Argument(metavar="JOB", help="A built job's folder.")]
@@ -25,9 +25,8 @@ def build(
 ) -> None:
     """Stage a self-contained job for the stock NVFlare tools."""
     from fedlv.files import claim_folder
-    from fedlv.launch.bundle import stage_job
+    from fedlv.launch.bundle import JobRequest, stage_job
     from fedlv.launch.certificates import find_certificates, stage_certificates
-    from fedlv.launch.request import JobRequest
 
     asked = JobRequest.of(job, assignments or [], start_from)
     found = find_certificates(certificates, asked.settings.sites) if certificates else {}

@@ -8,10 +8,10 @@ import rich.table
 from rich.console import Console
 from rich.text import Text
 
-from fedlv.report.methods import aggregation_note
+from fedlv.report.methods_text import aggregation_note
+from fedlv.report.presentation import PHANTOM_NOTE, TextTable
 from fedlv.report.score_tables import ScoreSheet
-from fedlv.report.wording import PHANTOM_NOTE, TextTable
-from fedlv.study.progress import Progress
+from fedlv.study.record import Progress
 
 console = Console(markup=False, highlight=False, emoji=False)
 

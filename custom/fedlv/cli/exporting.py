@@ -9,13 +9,12 @@ from typing import Any
 import torch
 
 import fedlv
+from fedlv.anatomy import convention_in, papillary_note
 from fedlv.errors import UserError
 from fedlv.files import claim_folder, exclusive, write_bytes, write_json
 from fedlv.learning.network import set_weights
 from fedlv.learning.package import Model
-from fedlv.papillary import convention_in, papillary_note
-from fedlv.report.html import render
-from fedlv.report.wording import RESEARCH_NOTE
+from fedlv.report.presentation import RESEARCH_NOTE, render
 
 _SCHEMA = (
     "https://github.com/Project-MONAI/MONAI-extra-test-data/releases/download/0.8.1/meta_schema_20240725.json"
@@ -23,7 +22,7 @@ _SCHEMA = (
 # What reading, segmenting and measuring import, besides MONAI, PyTorch and NumPy.
 _REQUIRED = """
     nibabel scipy scikit-image SimpleITK pydicom highdicom pylibjpeg pylibjpeg-libjpeg pylibjpeg-openjpeg isal
-    safetensors pydantic PyYAML psutil rich Jinja2 matplotlib contourpy pillow
+    safetensors pydantic PyYAML psutil typer rich Jinja2 matplotlib contourpy pillow
 """.split()  # noqa: SIM905
 # The search for the heart is no chain of MONAI transforms, so the bundle runs its own copy of `predict`.
 _INFERENCE = {

@@ -12,17 +12,28 @@ from typing import Annotated
 import typer
 
 from fedlv import __version__
-from fedlv.allocator import keep_freed_memory
-from fedlv.cli import deploying, reviewing
-from fedlv.cli.arguments import Assignments, Code, Device, Job, Out, Package, SiteFolder, Sites, StartFrom
+from fedlv.cli import (
+    Assignments,
+    Code,
+    Device,
+    Job,
+    Out,
+    Package,
+    SiteFolder,
+    Sites,
+    StartFrom,
+    deploying,
+    predicting,
+)
 from fedlv.errors import UserError, is_out_of_memory
+from fedlv.workers import keep_freed_memory
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
 )
-app.add_typer(reviewing.app)
+app.add_typer(predicting.app)
 app.add_typer(deploying.app)
 
 
@@ -44,7 +55,7 @@ def _options(
 @app.command()
 def demo(out: Out, assignments: Assignments = None) -> None:
     """Make phantom sites and run the main job on them."""
-    from fedlv.cli.training import run_demo
+    from fedlv.cli.running import run_demo
 
     run_demo(out, assignments or [])
 
@@ -84,7 +95,7 @@ def run(
     start_from: StartFrom = None,
 ) -> None:
     """Run a job in NVFlare's simulator. The same command again resumes."""
-    from fedlv.cli.training import run_job
+    from fedlv.cli.running import run_job
 
     run_job(sites, out, job, assignments or [], start_from)
 
@@ -102,7 +113,7 @@ def poc(
     ] = False,
 ) -> None:
     """Run a job in a provisioned NVFlare deployment on this machine."""
-    from fedlv.cli.training import run_poc
+    from fedlv.cli.running import run_poc
 
     run_poc(sites, out, job, assignments or [], start_from, with_code=code, stay_up=stay_up)
 
@@ -118,9 +129,7 @@ def predict(
     device: Device = "auto",
 ) -> None:
     """Segment scans, and measure volumes and ejection fraction."""
-    from fedlv.cli.predicting import predict_scans
-
-    predict_scans(model, scans, out, device)
+    predicting.predict_scans(model, scans, out, device)
 
 
 @app.command()
@@ -167,7 +176,7 @@ def compare(
 
     The setting 'rounds' (here 20 by default) is each method's passes over the data, fine-tuning included.
     """
-    from fedlv.cli.comparing import compare_methods
+    from fedlv.cli.running import compare_methods
 
     compare_methods(sites, out, methods, seeds, base, leave_one_out, assignments or [])
 

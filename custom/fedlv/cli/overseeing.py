@@ -7,16 +7,15 @@ from datetime import UTC, date, datetime
 from pathlib import Path
 
 from fedlv import __version__
-from fedlv.cli.training import conclude
+from fedlv.cli.running import conclude
 from fedlv.errors import UserError
 from fedlv.files import claim_folder, exclusive, read_json
 from fedlv.hospital.approval import Terms
+from fedlv.launch.admin import AdminSession, ServerSilent
 from fedlv.launch.bundle import job_meta, staged_terms
 from fedlv.launch.oversight import ABANDONED, COMPLETED, JobState, ask_readiness, job_state
-from fedlv.launch.session import AdminSession, ServerSilent
-from fedlv.protocol.faults import Fault
-from fedlv.protocol.masks import is_masked, threshold_for
-from fedlv.protocol.reports import ReadinessReport
+from fedlv.protocol.reports import Fault, ReadinessReport
+from fedlv.protocol.secure_aggregation import is_masked, threshold_for
 from fedlv.study.record import StudyFolder
 
 _FOLLOW_SECONDS = 2

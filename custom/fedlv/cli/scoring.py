@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 import torch
 from rich.progress import track
 
+from fedlv.anatomy import convention_in
 from fedlv.cli.display import console, show_scores, show_table
 from fedlv.data.checks import require_sound
 from fedlv.data.labels.corrected import reference_note
@@ -20,13 +21,11 @@ from fedlv.hospital.latecomer import personalize
 from fedlv.hospital.tracing import find_exposure
 from fedlv.learning.device import choose_device
 from fedlv.learning.package import Model
-from fedlv.measures.scan_scores import ScanScore
-from fedlv.papillary import convention_in
+from fedlv.measures.scores import ScanScore
 from fedlv.report.agreement_tables import agreement_tables
-from fedlv.report.evaluation import EVALUATION, GROUP_TITLES, Evaluation
-from fedlv.report.html import PAGE
+from fedlv.report.evaluation_folder import EVALUATION, GROUP_TITLES, Evaluation
 from fedlv.report.pages import write_reports
-from fedlv.report.wording import PHANTOM_NOTE
+from fedlv.report.presentation import PAGE, PHANTOM_NOTE
 from fedlv.segmentation.segmenter import Segmenter
 from fedlv.settings import parse_assignments
 from fedlv.workers import in_order, workers_for

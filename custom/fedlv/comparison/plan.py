@@ -29,7 +29,7 @@ METHODS = {
 DEFAULT_PASSES = 20
 _PASSES_FOR_EACH_FINE_TUNING_EPOCH = 8
 # These would make one method into another, or give it fewer passes than the rest.
-_NOT_SHARED = ("method", "workflow", "local_layers", "patience", "quorum", "study")
+_NOT_SHARED = ("method", "patience", "quorum", "study")
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,14 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 
+from fedlv.comparison.metrics import RunScores
 from fedlv.comparison.plan import METHODS, OURS, PlannedRun
-from fedlv.comparison.rows import RunScores
 from fedlv.data.site import Site
 from fedlv.files import read_json
 from fedlv.hospital.state import SiteState
 from fedlv.launch.simulation import simulate
-from fedlv.measures.scan_scores import ScanScore
-from fedlv.study.progress import Progress
-from fedlv.study.record import StudyFolder
+from fedlv.measures.scores import ScanScore
+from fedlv.study.record import Progress, StudyFolder
 
 Watcher = Callable[[str], AbstractContextManager[Callable[[Progress], None]]]
 _NEWCOMER = {"global": "Left out: global model", "personalized": "Left out, then personalised"}

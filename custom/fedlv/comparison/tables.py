@@ -5,14 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from fedlv.anatomy import CAVITY, Structure
+from fedlv.comparison.metrics import ALL, WORST, Metric, Rows, RunScores, comparison_rows, metrics_of
 from fedlv.comparison.plan import BOTH, METHODS, OURS, POOLED
-from fedlv.comparison.rows import ALL, WORST, Metric, Rows, RunScores, comparison_rows, metrics_of
 from fedlv.files import write_bytes, write_csv
 from fedlv.measures.intervals import Estimate
-from fedlv.measures.scan_scores import columns_of, learnt_structures
-from fedlv.report.html import write_page
+from fedlv.measures.scores import columns_of, learnt_structures
+from fedlv.report.presentation import PHANTOM_NOTE, TextTable, figure, heading, with_interval, write_page
 from fedlv.report.score_tables import MISSED, NOT_LABELLED, Cell
-from fedlv.report.wording import PHANTOM_NOTE, TextTable, figure, heading, with_interval
 
 _SAME_CASES = (
     "HD95 and errors are over the scans or subjects that no method missed in any seed. "

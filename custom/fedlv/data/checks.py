@@ -10,14 +10,13 @@ import numpy as np
 from fedlv.anatomy import CAVITY, STRUCTURES
 from fedlv.data.folder import volume_stem
 from fedlv.data.hearts import content_key, same_hearts, texture_of
-from fedlv.data.images.volume import volume_ml
+from fedlv.data.images.image import volume_ml
 from fedlv.data.label_checks import FIX_LABELS, label_problem
-from fedlv.data.labels.files import FORMATS
+from fedlv.data.labels.finding import FORMATS
 from fedlv.data.labels.legend import IGNORE, describe
-from fedlv.data.labels.phases import phase_and_visit
-from fedlv.data.layouts.listing import HOW_TO_LABEL
+from fedlv.data.labels.marking import phase_and_visit
 from fedlv.data.reader import ScanReader
-from fedlv.data.scan import LabelledScan, Scan
+from fedlv.data.scan import HOW_TO_LABEL, LabelledScan, Scan
 from fedlv.data.site import Site
 from fedlv.data.splits import split_subjects
 from fedlv.errors import UserError
@@ -49,7 +48,7 @@ class Findings:
         scan = loaded.scan
         self.notes += loaded.notes
         self.labelled.update(list(loaded.labelled))
-        if np.ptp(loaded.image) == 0:
+        if np.ptp(loaded.voxels) == 0:
             self.problems.append(f"{scan.image}: the image is blank. Export it again.")
             return
         if problem := label_problem(loaded) or self._reuse_problem(loaded):
@@ -63,9 +62,9 @@ class Findings:
             if np.all(loaded.labelled.get(CAVITY.name, False)) and loaded.ignored is None:
                 cavity = loaded.mask == CAVITY.value
                 self.cavity_ml[scan.subject, *phase_and_visit(scan.phase)] = volume_ml(cavity, loaded.spacing)
-        twin = self._first_seen.setdefault(content_key(loaded.image), scan)
+        twin = self._first_seen.setdefault(content_key(loaded.voxels), scan)
         if twin is scan:
-            self.textures[scan] = texture_of(loaded.image)
+            self.textures[scan] = texture_of(loaded.voxels)
             return
         (self.problems if twin.subject == scan.subject else self.shared_hearts).append(
             f"{scan.image}: {scan.subject} {scan.phase} is the same scan as {twin.subject} {twin.phase} "

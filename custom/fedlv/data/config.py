@@ -5,11 +5,11 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, field_validator
 
+from fedlv.anatomy import SiteConvention
 from fedlv.data.cohort_summary import Equipment
 from fedlv.data.labels.legend import Legend, parse_legend
 from fedlv.data.splits import USUAL_SHARES, Shares
 from fedlv.data.text import read_yaml
-from fedlv.papillary import SiteConvention
 from fedlv.schema import Record
 
 KIT_FILE = "fedlv.yaml"

@@ -1,16 +1,15 @@
 """Labels that would train nonsense. The thresholds lie well outside what real training subjects showed."""
 
+import math
 from itertools import permutations
 
 import numpy as np
 from scipy import ndimage
 
 from fedlv.anatomy import CAVITY, MYOCARDIUM, STRUCTURES
-from fedlv.data.labels.coverage import from_first_to_last
+from fedlv.data.images.image import box_around
 from fedlv.data.labels.legend import describe
-from fedlv.data.labels.marking import IN_PLANE, around
-from fedlv.data.labels.phases import is_right_ventricles
-from fedlv.data.labels.shapes import EDGE_MM, edge_fit, encloses, roundness
+from fedlv.data.labels.marking import IN_PLANE, around, from_first_to_last, is_right_ventricles
 from fedlv.data.scan import LabelledScan
 
 CAVITY_RANGE_ML = (2, 1200)
@@ -21,6 +20,11 @@ _MAX_HOLLOW = 0.3  # papillary muscles leave smaller holes
 _MIN_CAVITY_FIT, _MIN_FIT = 0.3, 0.1  # sound chambers scored 0.5 or more
 _MIN_ROUNDNESS = 0.7  # left ventricles scored 0.88 or more, and most right ventricles under 0.7
 _MIN_SLICES, _MIN_LENGTH_TO_WIDTH = 3, 0.7  # sound cavities had 5 slices and 0.91 or more
+
+EDGE_MM = 1.5  # the blur at which edges are compared
+_REACH = 4  # of a Gaussian filter, in standard deviations
+# Myocardium lines over 0.8 of a left ventricle's border, and under 0.5 of a right ventricle's.
+_MIN_ENCLOSED = 0.6
 
 
 def label_problem(scan: LabelledScan) -> str | None:
@@ -35,7 +39,7 @@ def label_problem(scan: LabelledScan) -> str | None:
         return f"holds {len(values)} different values, so it is not a label. Are image and label swapped?"
     if CAVITY.name not in scan.labelled:
         if is_right_ventricles(scan.scan.phase) and scan.labelled:
-            return _placing_problem(scan, scan.image[box], label)
+            return _placing_problem(scan, scan.voxels[box], label)
         wanted = describe(scan.legend, [CAVITY.name])
         return f"no voxel has the cavity's value ({wanted}); the values are {values}. {FIX_LABELS}"
     cavity = mask == CAVITY.value
@@ -49,7 +53,9 @@ def label_problem(scan: LabelledScan) -> str | None:
     drawn = np.isin(label, scan.legend[CAVITY.name])
     if np.count_nonzero(drawn) < (1 - _MAX_HOLLOW) * np.count_nonzero(cavity):
         return f"the cavity is a ring, so it looks like the wall. {FIX_LABELS}"
-    if problem := _mirror_problem(scan.image, box, cavity) or _placing_problem(scan, scan.image[box], label):
+    if problem := _mirror_problem(scan.voxels, box, cavity) or _placing_problem(
+        scan, scan.voxels[box], label
+    ):
         return problem
     if roundness(cavity, scan.spacing[1:]) < _MIN_ROUNDNESS:
         return f"the cavity is not round, so it looks like the right ventricle. {FIX_LABELS}"
@@ -125,3 +131,32 @@ def _placing_problem(scan: LabelledScan, image: np.ndarray, label: np.ndarray) -
                 "another frame's or patient's, or takes in the wall. Correct it ('check --out' draws it)."
             )
     return None
+
+
+def encloses(wall: np.ndarray, inner: np.ndarray) -> bool:
+    """Whether `wall` lines most of the border of `inner`, on the slices where it is drawn."""
+    border = ndimage.binary_dilation(inner, IN_PLANE) & ~inner & wall.any(axis=(1, 2), keepdims=True)
+    return bool(border.any() and wall[border].mean() >= _MIN_ENCLOSED)
+
+
+def edge_fit(image: np.ndarray, region: np.ndarray, pixel_mm: float) -> float:
+    """1 if the image darkens straight outwards all along a region's outline, and about 0 by chance."""
+    along, total, sigma = 0.0, 0.0, EDGE_MM / pixel_mm
+    for plane, inside in zip(image, region, strict=True):
+        if inside.any():
+            box = box_around(inside, 2 * math.ceil(_REACH * sigma))  # the blur of a blurred outline
+            grey, shape = (
+                np.array([ndimage.gaussian_filter(each, sigma, order) for order in ((1, 0), (0, 1))])
+                for each in (plane[box], inside[box].astype(np.float32))
+            )
+            along += (grey * shape).sum(dtype=float)
+            total += (np.hypot(*grey) * np.hypot(*shape)).sum(dtype=float)
+    return along / total if total else 0.0
+
+
+def roundness(region: np.ndarray, pixel_mm: tuple[float, ...]) -> float:
+    """1 for a stack of discs, and less the further a region spreads for its area."""
+    points = [np.argwhere(plane) * pixel_mm for plane in region if plane.any()]
+    areas = np.array([len(each) for each in points]) * np.prod(pixel_mm)
+    spreads = [each.var(axis=0).sum() + np.sum(np.square(pixel_mm)) / 12 for each in points]
+    return float(np.average(areas / (2 * np.pi * np.array(spreads)), weights=areas))

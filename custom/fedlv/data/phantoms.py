@@ -8,7 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 from fedlv.anatomy import CAVITY, MYOCARDIUM, RIGHT_VENTRICLE
-from fedlv.data.images.volume import Spacing, Volume
+from fedlv.data.images.image import Spacing, Volume
 from fedlv.errors import UserError
 from fedlv.files import write_csv
 

@@ -10,14 +10,19 @@ import numpy as np
 
 from fedlv.data.config import SiteConfig
 from fedlv.data.images import Image
-from fedlv.data.images.pairs import paired
-from fedlv.data.labels.coverage import labelled_slices
+from fedlv.data.images.grid import paired
 from fedlv.data.labels.legend import Legend
-from fedlv.data.labels.marking import Labels, mask_of
-from fedlv.data.labels.phases import is_right_ventricles, name_frames, phase_and_visit
+from fedlv.data.labels.marking import (
+    Labels,
+    is_right_ventricles,
+    labelled_slices,
+    mask_of,
+    name_frames,
+    phase_and_visit,
+)
 from fedlv.data.labels.reading import read_pair
 from fedlv.data.scan import EVERY_PHASE, UNKNOWN_PHASE, LabelledBeat, LabelledScan, Scan
-from fedlv.data.store import ScanStore
+from fedlv.data.scan_store import ScanStore
 from fedlv.errors import UserError
 
 _NAME_THE_FRAME = "Name it in a 'frame' column of cases.csv, counting from 0."

@@ -1,16 +1,26 @@
-"""One labelled stack of slices: a subject at one phase of the heartbeat."""
+"""A site's labelled scans, each a subject at one phase: as a layout lists them, and in memory."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from fedlv.data.images.volume import Spacing, Volume
+from fedlv.data.images.image import Spacing, Volume
 from fedlv.data.labels.legend import Legend
+from fedlv.data.text import plain_key
+from fedlv.errors import UserError
 
 EVERY_PHASE = ""  # of a row that stands for all the frames that its label names
 UNKNOWN_PHASE = "single"
+
+HOW_TO_LABEL = (
+    "If the scans have no contours yet, run 'fedlv predict MODEL SCANS --out OUT', and correct and accept "
+    "its contours in 'fedlv review OUT'. OUT/accepted is then a site."
+)
+_PHASES = {"ED": r"ed|(end ?)?diastol(e|ic)", "ES": r"es|(end ?)?systol(e|ic)"}
 
 
 @dataclass(frozen=True)
@@ -43,14 +53,14 @@ class Scan:
 
 @dataclass(frozen=True)
 class LabelledScan:
-    """A scan in memory. Arrays are (slices, rows, columns), and `mask` has the values of `fedlv.anatomy`.
+    """One frame of an `Image` with its labels. Arrays are (slices, rows, columns).
 
-    `label` has the file's own values, which `legend` explains. `notes` name input that was left out; they
-    hold paths, and so stay at the site.
+    `mask` has the values of `fedlv.anatomy`. `label` has the file's own values, which `legend` explains.
+    `notes` name input that was left out; they hold paths, and so stay at the site.
     """
 
     scan: Scan
-    image: np.ndarray
+    voxels: np.ndarray
     label: np.ndarray
     mask: np.ndarray
     spacing: Spacing
@@ -71,3 +81,32 @@ class LabelledBeat:
 
     volume: Volume
     scans: list[tuple[int, LabelledScan]]
+
+
+_PHASES |= {f"RV_{phase}": f"rv ?({spellings})" for phase, spellings in _PHASES.items()}
+
+
+@dataclass
+class Listing:
+    """A layout's rows and what its masks' values mean. `unlabelled` names what it sets aside."""
+
+    layout: str
+    labels: Legend
+    scans: list[Scan] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    unlabelled: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @contextmanager
+    def noting_problems(self) -> Iterator[None]:
+        """One bad entry must not hide the next."""
+        try:
+            yield
+        except UserError as error:
+            self.problems.append(str(error))
+
+
+def phase_named(written: str) -> str:
+    """ED or ES however it is spelt, and any other phase in lower case."""
+    named = (phase for phase, spellings in _PHASES.items() if re.fullmatch(spellings, plain_key(written)))
+    return next(named, written.lower())

@@ -13,7 +13,7 @@ from fedlv.anatomy import CAVITY, MYOCARDIUM
 from fedlv.data.archives import is_archive
 from fedlv.data.config import SiteConfig
 from fedlv.data.folder import content_digest, find_path, is_clutter
-from fedlv.data.images.notes import listed
+from fedlv.data.images.image import listed
 from fedlv.data.labels.legend import Legend
 from fedlv.data.layouts import list_scans
 from fedlv.data.reader import ScanReader

@@ -1,11 +1,15 @@
-"""Training, validation and test subsets. The unit is the subject, so ED and ES stay together."""
+"""Training, validation and test subsets, and which of a site's subjects went into a model.
+
+The unit is the subject, so ED and ES stay together.
+"""
 
 import hashlib
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import islice
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -15,6 +19,17 @@ from fedlv.schema import Record
 
 SUBSETS = ("train", "validation", "test")
 Splits = dict[str, list[str]]
+
+Role = Literal["train", "validation", "unknown", "test", "unseen", "unchecked"]
+ROLES: dict[Role, str] = {
+    "train": "trained the model",
+    "validation": "served to validate the model",
+    "unknown": "may have trained or validated the model",
+    "test": "served only to test the model",
+    "unseen": "did not go into the model",
+    "unchecked": "could not be checked, because the records of who trained the model are not here",
+}
+UNSEEN: tuple[Role, ...] = ("test", "unseen")
 
 
 def _percent(written: Any) -> Any:
@@ -105,3 +120,20 @@ def _given_splits(scans: Sequence[Scan]) -> Splits:
             "Give every subject exactly one, or remove the column."
         )
     return {subset: sorted(subject for subject in given if subset in given[subject]) for subset in SUBSETS}
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """What each subject of a site was to a model."""
+
+    roles: Mapping[str, Role]
+
+    @property
+    def seen(self) -> bool:
+        """Whether any subject went into the model, or may have."""
+        return any(role not in (*UNSEEN, "unchecked") for role in self.roles.values())
+
+    def __str__(self) -> str:
+        counts = Counter(self.roles.values())
+        parts = [f"{counts[role]} {meaning}" for role, meaning in ROLES.items() if counts[role]]
+        return f"Of the site's {len(self.roles)} subjects, {'; '.join(parts)}."

@@ -3,9 +3,8 @@
 from nvflare.app_common.abstract.fl_model import FLModel, ParamsType
 from nvflare.app_common.aggregators.model_aggregator import ModelAggregator
 
-from fedlv.checkpoint import Weights
-from fedlv.protocol.updates import update_problem
 from fedlv.study.averaging import average_changes, average_histograms, histogram_problem, require_sound
+from fedlv.weights import Weights, update_problem
 
 
 class _WeightedAggregator(ModelAggregator):

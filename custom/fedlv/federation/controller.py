@@ -14,9 +14,8 @@ from fedlv.federation.places import in_simulator, server_folder, start_folder
 from fedlv.federation.transport import Transport
 from fedlv.methods import method_for
 from fedlv.settings import Settings
-from fedlv.study.conduct import conduct
-from fedlv.study.coordinator import Coordinator
-from fedlv.study.record import Study, StudyFolder
+from fedlv.study.coordinator import Coordinator, conduct
+from fedlv.study.record import StudyFolder, StudyRecord
 
 
 class PersonalizedFedAvg(Controller):
@@ -52,7 +51,7 @@ class PersonalizedFedAvg(Controller):
             conduct(
                 self.run,
                 folder,
-                settings.changed(sites=settings.sites or Study.sites_in(folder) or transport.connected),
+                settings.changed(sites=settings.sites or StudyRecord.sites_in(folder) or transport.connected),
                 transport.ask,
                 histograms=fl_ctx.get_engine().get_component(self.histogram_aggregator_id),
                 weights=fl_ctx.get_engine().get_component(self.weight_aggregator_id),

@@ -7,21 +7,25 @@ from functools import partial
 from typing import Any
 
 import torch
+from nvflare.apis.dxo import DXO, DataKind, MetaKey, from_shareable
 from nvflare.apis.event_type import EventType
 from nvflare.apis.executor import Executor
+from nvflare.apis.fl_constant import FilterKey, FLContextKey
 from nvflare.apis.fl_context import FLContext
 from nvflare.apis.shareable import Shareable
 from nvflare.apis.signal import Signal
+from nvflare.apis.utils.task_utils import apply_filters
+from nvflare.private.privacy_manager import Scope
 
-from fedlv.federation.filters import filtered
-from fedlv.federation.notification import TaskListener
 from fedlv.federation.places import kit_folder, site_place
-from fedlv.federation.shareables import ALIVE_TOPIC, pack_report, unpack
+from fedlv.federation.transport import ALIVE_TOPIC, TaskListener, pack_report, unpack
 from fedlv.hospital.client import SiteClient
 from fedlv.hospital.cores import threads_for_each
 from fedlv.hospital.state import SitePlace
 from fedlv.methods import method_for
+from fedlv.protocol.orders import TrainingOrder
 from fedlv.settings import Settings
+from fedlv.weights import Weights
 
 _MIN_SIGN_OF_LIFE_SECONDS = 2.0
 _SIGNS_OF_LIFE_PER_TIMEOUT = 10
@@ -87,3 +91,18 @@ class SiteExecutor(Executor):
                     fl_ctx=fl_ctx,
                     optional=True,
                 )
+
+
+def filtered(change: Weights, steps: int, fl_ctx: FLContext) -> Weights:
+    """`change` after the site's and the job's filters, exactly as if it were sent unmasked."""
+    update = DXO(DataKind.WEIGHT_DIFF, data=change, meta={MetaKey.NUM_STEPS_CURRENT_ROUND: steps})
+    of_job = fl_ctx.get_prop(FLContextKey.RUNNER).task_result_filters
+    result = apply_filters(
+        Scope.TASK_RESULT_FILTERS_NAME,
+        update.to_shareable(),
+        fl_ctx,
+        of_job,
+        TrainingOrder.task,
+        FilterKey.OUT,
+    )
+    return from_shareable(result).data

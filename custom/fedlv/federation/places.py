@@ -10,7 +10,7 @@ from nvflare.private.fed.simulator.simulator_const import SimulatorConstants
 from fedlv.data.config import KIT_FILE, KitConfig
 from fedlv.errors import UserError
 from fedlv.hospital.credentials import Credentials
-from fedlv.hospital.folders import SERVER, claim_state
+from fedlv.hospital.ownership import SERVER, claim_state
 from fedlv.hospital.state import SitePlace, SiteState
 from fedlv.study.warm_start import START_FOLDER
 

@@ -14,7 +14,7 @@ from fedlv.files import write_json
 from fedlv.protocol.message import Message, RefusedError, order_message, read_report
 from fedlv.protocol.orders import ReadinessOrder
 from fedlv.settings import Settings
-from fedlv.study.record import Study, StudyFolder
+from fedlv.study.record import StudyFolder, StudyRecord
 
 ANSWERS_FILE = "readiness.json"  # in the job's download: each site's report, or words for why there is none
 
@@ -32,7 +32,7 @@ class ReadinessCheck(Controller):
             settings = Settings.parse(self.settings, source="config_fed_server.json")
             folder = StudyFolder(server_folder(fl_ctx, settings.study))
             transport = Transport(self, fl_ctx, abort_signal, settings.site_timeout)
-            settings = Study.resume(folder, settings).settings
+            settings = StudyRecord.resume(folder, settings).settings
             message = order_message(ReadinessOrder(), settings, {})
             answers = {
                 site: _read(each) for site, each in transport.ask(dict.fromkeys(settings.sites, message))

@@ -1,22 +1,31 @@
-"""A deployed site takes part only in a study that its administrator approved, with those very settings."""
+"""A deployed site takes part only in a study that its administrator approved, with those very settings.
+
+Every score and update says a little about the site's patients, so their number is part of what was approved.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 from fedlv.data.config import Limits
 from fedlv.files import read_json, write_json
-from fedlv.hospital.allowance import renew_spares
 from fedlv.hospital.outbox import Outbox
 from fedlv.hospital.state import SiteState
 from fedlv.methods import method_for
-from fedlv.protocol.faults import Fault, SiteError
-from fedlv.protocol.masks import is_masked
+from fedlv.protocol import orders
+from fedlv.protocol.reports import Fault, SiteError
+from fedlv.protocol.secure_aggregation import is_masked, premise_of
 from fedlv.schema import Record
 from fedlv.settings import Settings
+from fedlv.weights import Weights
 
 _APPROVAL, _REQUEST = "approval.json", "request.json"
+
+SPARES = 2  # a study that resumes can bring other weights for a step, as when a site has dropped out of it
+_REPEATS = 10  # of one round. More would let the server average away the noise of a site's privacy filter.
 
 
 @dataclass(frozen=True)
@@ -38,7 +47,7 @@ class Terms:
         )
 
 
-class _Decision(Record):
+class _LedgerNote(Record):
     settings: dict[str, Any]
     scope: str
     floors: Limits | None = None
@@ -73,7 +82,7 @@ def approve(
     state: SiteState, terms: Terms, floors: Limits | None = None, peers: Mapping[str, str] | None = None
 ) -> None:
     """Replace any earlier approval of this study. The ledger gets it, with the `floors` and `peers` shown."""
-    decision = _Decision(settings=terms.settings.identity(), scope=terms.scope, floors=floors, peers=peers)
+    decision = _LedgerNote(settings=terms.settings.identity(), scope=terms.scope, floors=floors, peers=peers)
     Outbox(state.ledger).note("approved", decision)
     write_json(state.root / _APPROVAL, terms.stored())
     renew_spares(state)
@@ -84,7 +93,7 @@ def withdraw(state: SiteState) -> bool:
     """From its next order on, the site sends only `not_approved`. Returns whether there was an approval."""
     if approved := _read(state.root / _APPROVAL):
         (state.root / _APPROVAL).unlink()
-        decision = _Decision(settings=approved.settings.identity(), scope=approved.scope)
+        decision = _LedgerNote(settings=approved.settings.identity(), scope=approved.scope)
         Outbox(state.ledger).note("withdrawn", decision)
     return approved is not None
 
@@ -101,3 +110,51 @@ def _read(path: Path) -> Terms | None:
     stored = read_json(path)
     scope = stored.pop("scope", "")
     return Terms(Settings.from_stored(stored, source=path), scope)
+
+
+class _Used(BaseModel):
+    models: dict[str, list[str]] = {}  # the weights' digests, by step
+    spares: int = 0
+    attempts: dict[int, int] = {}  # by round
+
+
+def spend_allowance(state: SiteState, settings: Settings, order: orders.Order, weights: Weights) -> None:
+    """Count the `weights` against their step of the study, or refuse. The same ones again cost no spare."""
+    method = method_for(settings)
+    if isinstance(order, orders.TrainingOrder | orders.KeyOrder) and order.round > method.rounds():
+        raise SiteError(
+            Fault.BEYOND_APPROVAL, f"The server asked for round {order.round} of {method.rounds()}."
+        )
+    used, digest = _used(state), premise_of(weights, None, None)[:32]
+    match order:
+        case orders.MatchOrder():
+            step, allowed, digest = "matching", 1, premise_of({}, order.histogram, order.amplitude)[:32]
+        case orders.TrainingOrder():
+            step, allowed, digest = f"round {order.round}", 1, f"{digest} after {order.previous}"
+            used.attempts[order.round] = used.attempts.get(order.round, 0) + 1
+        case orders.ValidationOrder():  # sites that train together validate as they train
+            step, allowed = f"validation of {method.rounds()}", 1 if method.simultaneous else method.rounds()
+        case orders.FineTuningOrder() | orders.EvaluationOrder():
+            step, allowed = f"end of {method.rounds()}", 1
+        case _:
+            return
+    if digest not in (models := used.models.setdefault(step, [])):
+        used.spares += len(models) >= allowed
+        models.append(digest)
+    if used.spares > SPARES or max(used.attempts.values(), default=0) > _REPEATS:
+        raise SiteError(
+            Fault.BEYOND_APPROVAL,
+            f"The server asked for more than the study needs, now in '{order.task}'. Ask the coordinator "
+            f"why. Approving the study again allows {SPARES} more models.",
+        )
+    write_json(state.allowance, used.model_dump())
+
+
+def renew_spares(state: SiteState) -> None:
+    """With each approval."""
+    if state.allowance.exists():
+        write_json(state.allowance, _Used(models=_used(state).models).model_dump())
+
+
+def _used(state: SiteState) -> _Used:
+    return _Used.model_validate(read_json(state.allowance) if state.allowance.exists() else {})

@@ -4,30 +4,97 @@ import errno
 import traceback
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+from fedlv import __version__
 from fedlv.data.site import Site, open_site
 from fedlv.errors import UserError, is_out_of_memory
-from fedlv.hospital.allowance import spend_allowance
-from fedlv.hospital.approval import Terms, require_approval, require_enough_sites
+from fedlv.hospital.approval import Terms, require_approval, require_enough_sites, spend_allowance
 from fedlv.hospital.cores import core_turn
 from fedlv.hospital.enrolment import enrol, rehearse, require_enough_subjects, with_store
-from fedlv.hospital.inheritance import inherit_subsets
+from fedlv.hospital.learner import Learner
 from fedlv.hospital.masking import Masker
-from fedlv.hospital.member import Filters, Member
 from fedlv.hospital.outbox import Outbox
-from fedlv.hospital.participant import Participant
-from fedlv.hospital.readiness import readiness
 from fedlv.hospital.register import Register
 from fedlv.hospital.state import SitePlace, SiteState
+from fedlv.hospital.tracing import inherit_subsets
 from fedlv.methods import method_for
 from fedlv.protocol import orders
-from fedlv.protocol.faults import Fault, SiteError
-from fedlv.protocol.masks import is_masked
 from fedlv.protocol.message import Message, read_order
+from fedlv.protocol.reports import BandsReport, Fault, ReadinessReport, SiteError
+from fedlv.protocol.secure_aggregation import is_masked, shares_histogram
+from fedlv.schema import Record
 from fedlv.settings import Settings
+from fedlv.weights import Weights, update_problem
+
+# The hospital's own privacy filters: from a change in the weights and its number of steps, to what may leave.
+Filters = Callable[[Weights, int], Weights]
+
+
+@dataclass(frozen=True)
+class _JoinedStudy:
+    """`masker` is None in a study that does not mask. `min_steps` is the site's floor on an update."""
+
+    settings: Settings
+    learner: Learner
+    masker: Masker | None
+    min_steps: int
+
+    def perform(self, order: orders.Order, weights: Weights, filters: Filters) -> tuple[Record, Weights]:
+        """The report for `order`, and the arrays that go with it."""
+        learner, masker = self.learner, self.masker
+        match order:
+            case orders.HistogramOrder():
+                return learner.histogram(), {}
+            case orders.BandsOrder() if masker and shares_histogram(self.settings):
+                bands = learner.bands()
+                return BandsReport(), masker.mask(bands, orders.HISTOGRAM_ROUND, order.dealt, "", "")
+            case orders.MatchOrder():
+                return learner.match(order)
+            case orders.KeyOrder() if masker:
+                return masker.advertise(order.round, self._weight_in(order.round)), {}
+            case orders.SharesOrder() if masker:
+                return masker.share(order), {}
+            case orders.TrainingOrder():
+                return self._train(order, weights, filters)
+            case orders.ConfirmOrder() if masker:
+                return masker.confirm(order), {}
+            case orders.UnmaskOrder() if masker:
+                return masker.unmask(order), {}
+            case orders.ValidationOrder():
+                return learner.validate(order, weights), {}
+            case orders.FineTuningOrder():
+                return learner.fine_tune(order, weights), {}
+            case orders.EvaluationOrder():
+                return learner.test(order, weights), {}
+        raise SiteError(Fault.BAD_CONFIGURATION, f"This study has no use for the task {order.task}.")
+
+    def _weight_in(self, number: int) -> float:
+        if number == orders.HISTOGRAM_ROUND:
+            return self.learner.histogram().weight(self.settings)
+        return self.learner.weight_in_mean()
+
+    def _train(
+        self, order: orders.TrainingOrder, weights: Weights, filters: Filters
+    ) -> tuple[Record, Weights]:
+        origin = self.learner.origin_of(order, weights) if self.masker else ("", "")
+        report, change = self.learner.train(order, weights)
+        if change and report.steps < self.min_steps:
+            raise SiteError(
+                Fault.TOO_FEW_STEPS,
+                f"An update would hold {report.steps} steps, but min_steps_in_update is {self.min_steps}. "
+                "The study needs a smaller batch_size.",
+            )
+        if not self.masker:
+            return report, change  # NVFlare filters it on its way out
+        change = filters(change, report.steps)
+        if problem := update_problem(change, weights):
+            raise SiteError(
+                Fault.BAD_CONFIGURATION, f"After the site's privacy filters, the update {problem}."
+            )
+        return report, self.masker.mask(change, order.round, order.dealt, *origin)
 
 
 class SiteClient:
@@ -46,7 +113,7 @@ class SiteClient:
     ) -> None:
         self._name, self._locate, self._early_log, self._aborted = name, locate, early_log, aborted
         self._place: SitePlace | None = None
-        self._member: Member | None = None
+        self._study: _JoinedStudy | None = None
 
     def answer(self, message: Message, filters: Filters = lambda change, steps: change) -> Message:
         """Carry out one order."""
@@ -62,9 +129,9 @@ class SiteClient:
             cache = place.state.training_slices
             turn = core_turn(cache.stat().st_size if cache.exists() else 0, self._stop_if_aborted)
             with nullcontext() if isinstance(order, orders.MaskingOrder) else turn:
-                if not self._member or self._member.settings.identity() != settings.identity():
-                    self._member = self._join(order, settings, place)
-                report, arrays = self._member.perform(order, message.arrays, filters)
+                if not self._study or self._study.settings.identity() != settings.identity():
+                    self._study = self._join(order, settings, place)
+                report, arrays = self._study.perform(order, message.arrays, filters)
             return Outbox(place.state.ledger).send(order, report, arrays)
         except Exception as error:
             state = self._place.state if self._place else None
@@ -82,7 +149,7 @@ class SiteClient:
             raise SiteError(Fault.BAD_CONFIGURATION, str(error)) from None
         return order, settings, self._place
 
-    def _join(self, order: orders.Order, settings: Settings, place: SitePlace) -> Member:
+    def _join(self, order: orders.Order, settings: Settings, place: SitePlace) -> _JoinedStudy:
         state, pools = place.state, method_for(settings).pools_scans
         if pools and place.kit:
             raise SiteError(Fault.SIMULATION_ONLY, "This method pools scans, so it runs in simulation only.")
@@ -99,7 +166,7 @@ class SiteClient:
             inherit_subsets(place.start, self._name, site, state, settings)
         splits = enrol(site, state, settings, register=register)
         require_enough_subjects(site, splits)
-        participant = Participant(
+        learner = Learner(
             self._name,
             site,
             splits,
@@ -116,7 +183,7 @@ class SiteClient:
             masker = Masker(
                 self._name, state.secrets, settings, place.credentials, floor=limits.min_sites_in_sum
             )
-        return Member(settings, participant, masker, limits.min_steps_in_update)
+        return _JoinedStudy(settings, learner, masker, limits.min_steps_in_update)
 
     def _stop_if_aborted(self) -> None:
         if self._aborted():
@@ -155,3 +222,9 @@ def _keep_detail(log: Path, error: Exception) -> None:
         log.parent.mkdir(parents=True, exist_ok=True)
         with log.open("a", errors="backslashreplace") as file:
             file.write(f"{datetime.now(UTC).isoformat(timespec='seconds')} {detail}\n")
+
+
+def readiness(place: SitePlace, data_fault: Fault | None) -> ReadinessReport:
+    """The site's release, its certificate's last day, and the code for whatever is wrong with its data."""
+    expires = place.credentials.certificate.not_valid_after_utc.date() if place.credentials else None
+    return ReadinessReport(release=__version__, certificate_expires=expires, data_fault=data_fault)

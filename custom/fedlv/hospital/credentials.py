@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat,
 from pydantic import BaseModel
 
 from fedlv.files import read_json, write_json
-from fedlv.protocol.faults import Fault, SiteError
+from fedlv.protocol.reports import Fault, SiteError
 
 _PADDING = padding.PSS(padding.MGF1(SHA256()), padding.PSS.DIGEST_LENGTH)
 _PINS_FILE = ".peers.json"  # in a state folder, where no study can have this name

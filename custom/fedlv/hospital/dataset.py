@@ -19,8 +19,8 @@ from fedlv.learning.augment import CONTEXT
 from fedlv.learning.cache import SliceCache, discard_cache, is_cached, write_cache
 from fedlv.learning.crops import Preprocessing, cavity_centre, content_box
 from fedlv.learning.package import preprocessing_for
-from fedlv.protocol.faults import Fault, SiteError
 from fedlv.protocol.orders import MatchOrder
+from fedlv.protocol.reports import Fault, SiteError
 from fedlv.schema import Record
 from fedlv.settings import Settings, Structures
 
@@ -148,6 +148,6 @@ def _is_adopted(stored: dict[str, Any], order: MatchOrder) -> bool:
 def _mean_histogram(scans: Iterable[LabelledScan], preprocessing: Preprocessing) -> np.ndarray:
     histograms = []
     for scan in scans:
-        window = preprocessing.window(cavity_centre(scan.mask), scan.spacing, content_box(scan.image))
-        histograms.append(histogram_of(preprocessing.levels(scan.image, window)[(..., *window.inside())]))
+        window = preprocessing.window(cavity_centre(scan.mask), scan.spacing, content_box(scan.voxels))
+        histograms.append(histogram_of(preprocessing.levels(scan.voxels, window)[(..., *window.inside())]))
     return mean_histogram(histograms)

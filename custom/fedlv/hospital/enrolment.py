@@ -5,17 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fedlv.data.checks import inspect_site, require_sound
+from fedlv.data.checks import require_sound
+from fedlv.data.scan_store import forget_others
 from fedlv.data.site import Site
 from fedlv.data.splits import Splits
-from fedlv.data.store import forget_others
 from fedlv.files import read_json, write_bytes, write_json
-from fedlv.hospital.earlier_studies import stored_splits
 from fedlv.hospital.register import Register
-from fedlv.hospital.round_state import last_round
-from fedlv.hospital.state import FORMAT_VERSION, SiteState
+from fedlv.hospital.state import FORMAT_VERSION, SiteState, last_round
 from fedlv.methods import method_for
-from fedlv.protocol.faults import Fault, SiteError
+from fedlv.migrations.state_folders import first_splits
+from fedlv.protocol.reports import Fault, SiteError
 from fedlv.settings import Settings
 
 _PUT_BACK = "Put that back, or start a new study in another folder."
@@ -79,7 +78,7 @@ def enrol(
         if _has_same_data(enrolment, stored) and not settings.differences(stored["settings"]):
             if "labels" in stored and not any(row.visit for row in site.rows):
                 return read_json(state.splits)["subjects"]
-            if splits := _first_splits(site, state, checked=checked):
+            if splits := first_splits(site, state, checked=checked):
                 return splits
     if not checked:
         require_sound(site)
@@ -161,25 +160,3 @@ def _clear_cache(site: Site, state: SiteState) -> None:
             shutil.rmtree(path)
         else:
             path.unlink()
-
-
-def _first_splits(site: Site, state: SiteState, *, checked: bool) -> Splits | None:
-    """The splits that fedlv 0.1.0 stored, under today's names. It could take one patient for two.
-
-    If it did, the study is refused or, if it has not begun, None asks for new splits.
-    """
-    splits = stored_splits(state, site)
-    twice = [name for name in site.subjects if sum(name in names for names in splits.values()) > 1]
-    causes = [f"{name} is in two of its subsets." for name in twice]
-    verified = state.cache / "one-name-a-heart"
-    if not (causes or checked or verified.exists()):
-        causes = inspect_site(site).shared_hearts
-        if not causes:
-            write_bytes(verified, b"")
-    if causes and state.histograms.exists():
-        raise SiteError(
-            Fault.MIS_SPLIT,
-            f"{state.root}: this study took one patient for two subjects when it split them, so its scores "
-            f"cannot be trusted. {causes[0]} Start a new study in another folder.",
-        )
-    return None if causes else splits

@@ -4,18 +4,19 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
+import torch
+from monai.metrics import compute_hausdorff_distance
 from scipy import ndimage
 
 from fedlv.anatomy import BACKGROUND, STRUCTURES, Structure
-from fedlv.data.images.volume import TOWARDS_APEX, volume_ml
+from fedlv.data.images.image import TOWARDS_APEX, Spacing, box_around, volume_ml
 from fedlv.data.labels.corrected import as_reference
 from fedlv.data.scan import LabelledBeat, LabelledScan
 from fedlv.files import atomic_writer, write_csv, write_json
 from fedlv.hospital.state import FORMAT_VERSION, SiteState
 from fedlv.learning.crops import cavity_centre, content_box
-from fedlv.measures.accuracy import dice, hd95_mm
-from fedlv.measures.scan_scores import ScanScore, StructureScore, columns_of
-from fedlv.measures.scores import distances
+from fedlv.measures.scores import ScanScore, StructureScore, columns_of
+from fedlv.measures.summaries import distances
 from fedlv.segmentation.segmenter import Segmenter
 
 _WORST_CASES = 3
@@ -122,15 +123,33 @@ def _review_slices(segmenter: Segmenter, scan: LabelledScan, predicted: np.ndarr
     """Source, matched, reference and predicted crops, seen from the apex: uint8 (4, slices, n, n)."""
     preprocessing = segmenter.preprocessing
     field = (preprocessing.field_size, preprocessing.field_size)
-    window = preprocessing.window(cavity_centre(scan.mask), scan.spacing, content_box(scan.image), field)
+    window = preprocessing.window(cavity_centre(scan.mask), scan.spacing, content_box(scan.voxels), field)
     source = preprocessing.model_copy(update={"rule": "percentile", "amplitude": None}).levels(
-        scan.image, window
+        scan.voxels, window
     )
     values = np.array([BACKGROUND, *(structure.value for structure in STRUCTURES.values())])
     masks = [
         values[np.argmax([window.sample(mask == value) for value in values], axis=0)]
         for mask in (scan.mask, predicted)
     ]
-    planes = np.array([source, preprocessing.levels(scan.image, window), *masks], np.uint8)
+    planes = np.array([source, preprocessing.levels(scan.voxels, window), *masks], np.uint8)
     mirrored = scan.affine is not None and np.cross(*scan.affine[:3, 1:3].T) @ TOWARDS_APEX > 0
     return planes[..., ::-1] if mirrored else planes
+
+
+def dice(predicted: np.ndarray, reference: np.ndarray) -> float:
+    """Of two boolean masks; 1 if both are empty."""
+    total = np.count_nonzero(predicted) + np.count_nonzero(reference)
+    return float(2 * np.count_nonzero(predicted & reference) / total) if total else 1.0
+
+
+def hd95_mm(predicted: np.ndarray, reference: np.ndarray, spacing: Spacing) -> float | None:
+    """MONAI's 95th-percentile Hausdorff distance. None if a mask is empty."""
+    if not (predicted.any() and reference.any()):
+        return None
+    box = box_around(predicted | reference, 1)
+    pair = (torch.from_numpy(np.ascontiguousarray(mask[box]))[None, None] for mask in (predicted, reference))
+    millimetres = [float(each) for each in spacing]
+    return float(
+        compute_hausdorff_distance(*pair, include_background=True, percentile=95, spacing=millimetres)
+    )

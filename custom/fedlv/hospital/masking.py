@@ -12,29 +12,38 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 from pydantic import BaseModel, ConfigDict
 
-from fedlv.checkpoint import Weights
 from fedlv.files import write_bytes
 from fedlv.hospital.credentials import Credentials
-from fedlv.protocol.faults import Fault, SiteError
-from fedlv.protocol.masks import (
+from fedlv.protocol.orders import HISTOGRAM_ROUND, ConfirmOrder, SharesOrder, UnmaskOrder
+from fedlv.protocol.reports import (
+    NONCE_BYTES,
+    ConfirmReport,
+    Fault,
+    KeyReport,
+    SharesReport,
+    SiteError,
+    UnmaskReport,
+)
+from fedlv.protocol.secure_aggregation import (
+    SECRET_BYTES,
+    SHARE_BYTES,
     add_mask,
     agreed_key,
     encode,
     pairwise_seed,
     public_key,
+    split,
     threshold_for,
 )
-from fedlv.protocol.orders import HISTOGRAM_ROUND, ConfirmOrder, SharesOrder, UnmaskOrder
-from fedlv.protocol.reports import NONCE_BYTES, ConfirmReport, KeyReport, SharesReport, UnmaskReport
-from fedlv.protocol.secret_sharing import SECRET_BYTES, SHARE_BYTES, split
 from fedlv.settings import Settings
+from fedlv.weights import Weights
 
 
 class _Stored(BaseModel):
     model_config = ConfigDict(ser_json_bytes="hex", val_json_bytes="hex")
 
 
-class _Round(_Stored):
+class _Deal(_Stored):
     """From a deal to the unmasking. Under one set of keys the numbers only rise, so a deal serves once."""
 
     number: int
@@ -54,7 +63,7 @@ class _Secrets(_Stored):
     channel_key: bytes = b""
     confirming_key: bytes = b""
     keys: dict[str, KeyReport] = {}  # of the peers and of this site
-    round: _Round = _Round(number=-1)
+    round: _Deal = _Deal(number=-1)
 
 
 class Masker:
@@ -69,7 +78,7 @@ class Masker:
     def advertise(self, number: int, weight: float) -> KeyReport:
         """New keys for the rounds from `number` on, signed together with this site's weight and floor."""
         with self._secrets() as kept:
-            kept.channel_key, kept.confirming_key, kept.round = _secret(), _secret(), _Round(number=number)
+            kept.channel_key, kept.confirming_key, kept.round = _secret(), _secret(), _Deal(number=number)
             confirming = Ed25519PrivateKey.from_private_bytes(kept.confirming_key).public_key()
             report = KeyReport(
                 key=public_key(kept.channel_key),
@@ -158,7 +167,7 @@ class Masker:
         """New secrets for one round among `members`, and each member's shares of them, sealed for it."""
         if len(members) < (threshold := self._threshold(kept, members)):
             raise SiteError(Fault.TOO_FEW_SITES, f"A sum needs {threshold} sites, but has {len(members)}.")
-        now = kept.round = _Round(number=number, members=members, mask_key=_secret(), seed=_secret())
+        now = kept.round = _Deal(number=number, members=members, mask_key=_secret(), seed=_secret())
         public, sealed = public_key(now.mask_key), []
         shares = (split(secret, len(members), threshold) for secret in (now.mask_key, now.seed))
         for site, of_key, of_seed in zip(members, *shares, strict=True):

@@ -7,14 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from fedlv.checkpoint import Weights
 from fedlv.files import write_bytes
-from fedlv.protocol.faults import Fault
-from fedlv.protocol.masks import WORDS
 from fedlv.protocol.message import Message, report_message
 from fedlv.protocol.orders import Order
-from fedlv.protocol.reports import BandsReport, FaultReport, MatchReport, TrainingReport
+from fedlv.protocol.reports import BandsReport, Fault, FaultReport, MatchReport, TrainingReport
+from fedlv.protocol.secure_aggregation import WORDS
 from fedlv.schema import Record
+from fedlv.weights import Weights
 
 
 class Outbox:

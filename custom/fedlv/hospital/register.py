@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,15 +13,61 @@ import numpy as np
 from fedlv.data.site import Site
 from fedlv.data.splits import SUBSETS, Splits
 from fedlv.files import atomic_writer, exclusive, read_json, write_json
-from fedlv.hospital.differencing import UNKNOWN_VERSION, exposes_few
-from fedlv.hospital.earlier_studies import EarlierStudy, read_earlier_study, withheld_subsets
 from fedlv.hospital.state import FORMAT_VERSION, SiteState
-from fedlv.hospital.subjects import Subject, read_subjects, recognise
-from fedlv.protocol.faults import Fault, SiteError
+from fedlv.hospital.subjects import (
+    UNKNOWN_VERSION,
+    Subject,
+    exposes_few,
+    kept_hearts,
+    matching_hearts,
+    read_hearts,
+    read_subjects,
+    recognise,
+)
+from fedlv.migrations.state_folders import stored_splits
+from fedlv.protocol.reports import Fault, SiteError
+from fedlv.settings import Settings
 
 FOLDER = ".subjects"  # no study can have this name
 _RECORD = "register.json"
 ALL = "all"  # beside the subsets: the means that describe the whole site
+
+
+@dataclass(frozen=True)
+class EarlierStudy:
+    """`splits` are under today's names. `histogram` is None if the study never got as far as sending it.
+
+    `unchanged` says that its subjects' files are provably as they were.
+    """
+
+    splits: Splits
+    seed: int
+    histogram: Sequence[float] | None
+    unchanged: bool
+    withheld: Sequence[str]
+
+
+def withheld_subsets(state: SiteState) -> Path:
+    """The subsets whose means a study did not send. A lost register needs them to be made again."""
+    return state.root / "withheld.json"
+
+
+def read_earlier_study(state: SiteState, site: Site) -> EarlierStudy:
+    """The study in `state`, as it bears on the subjects that `site` has now."""
+    enrolment, splits = read_json(state.enrolment), stored_splits(state, site)
+    settings = Settings.from_stored(enrolment["settings"])
+    sent = ((state.histograms, "before"), (state.cache / "histogram.json", "histogram"))
+    histogram = next((read_json(path)[key] for path, key in sent if path.exists()), None)
+    used = {name for names in splits.values() for name in names}
+    if not used <= set(site.subjects) and (hearts := kept_hearts(state)):  # some may have been renamed
+        today = {then: now for now, then in matching_hearts(read_hearts(site), hearts)}
+        splits = {
+            subset: sorted({today.get(name, name) for name in names}) for subset, names in splits.items()
+        }
+    same_subjects = replace(site, rows=tuple(row for row in site.rows if row.subject in used))
+    unchanged = same_subjects.fingerprint() == enrolment["data"]
+    withheld = read_json(withheld_subsets(state)) if withheld_subsets(state).exists() else []
+    return EarlierStudy(splits, settings.split_seed, histogram, unchanged, withheld)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,7 @@
-"""Who trained a model, from the records that sites keep beside it. The package itself cannot say."""
+"""Who trained a model, from the records that sites keep beside it. The package itself cannot say.
+
+A study that starts from the model takes over its subsets, so that its test subjects stay new to it.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -8,11 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from fedlv.data.site import Site
-from fedlv.files import read_json
-from fedlv.hospital.state import SiteState
+from fedlv.data.splits import ROLES, SUBSETS, Exposure, Role
+from fedlv.files import read_json, write_json
+from fedlv.hospital.enrolment import with_store
+from fedlv.hospital.state import FORMAT_VERSION, SiteState
 from fedlv.hospital.subjects import kept_hearts, matching_hearts, read_hearts
-from fedlv.learning.package import Description
-from fedlv.measures.exposure import ROLES, Exposure, Role
+from fedlv.learning.package import Description, Model
 from fedlv.settings import Settings
 
 _ALONE = "alone"  # the method by which a model learns nothing from the other sites
@@ -20,7 +24,7 @@ _Hearts = Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True)
-class _Record:
+class _SiteRecord:
     """One site's record of the study. It is not `whole` if the model had learnt from others before it."""
 
     roles: Mapping[str, Role]  # by casefolded subject
@@ -77,7 +81,7 @@ def _most_exposed(roles: list[tuple[str, Role]]) -> dict[str, Role]:
     return dict(sorted(roles, key=lambda pair: -list(ROLES).index(pair[1])))
 
 
-def _records(package: Path, description: Description) -> dict[str, _Record | None]:
+def _records(package: Path, description: Description) -> dict[str, _SiteRecord | None]:
     """By casefolded name, each site that trained the model, with its record if that is here."""
     provenance = description.provenance
     settings = Settings.from_stored(provenance.get("settings"), source=package / "model.json")
@@ -90,7 +94,7 @@ def _records(package: Path, description: Description) -> dict[str, _Record | Non
     return {name.casefold(): _read_record(SiteState(folder), settings) for name, folder in folders.items()}
 
 
-def _read_record(state: SiteState, settings: Settings) -> _Record | None:
+def _read_record(state: SiteState, settings: Settings) -> _SiteRecord | None:
     enrolment = read_json(state.enrolment) if state.enrolment.is_file() and state.splits.is_file() else None
     if not enrolment or settings.changed(rounds=enrolment["settings"]["rounds"]).differences(
         enrolment["settings"]
@@ -100,4 +104,28 @@ def _read_record(state: SiteState, settings: Settings) -> _Record | None:
     roles = {subject.casefold(): subset for subset, subjects in splits.items() for subject in subjects}
     roles |= {subject.casefold(): doubts[subject] for subject in doubts.keys() & splits["test"]}
     whole = not (settings.start_from or state.inherited.exists())
-    return _Record(roles, enrolment["data"], kept_hearts(state), whole)
+    return _SiteRecord(roles, enrolment["data"], kept_hearts(state), whole)
+
+
+def inherit_subsets(package: Path, name: str, site: Site, state: SiteState, settings: Settings) -> None:
+    """Before `enrol`: subjects keep their subset for this model, so none that trained it is tested.
+
+    A site that has no record of the model draws its split, and its report says that the test is in doubt.
+    """
+    if state.histograms.exists():
+        return
+    exposure = find_exposure(package, Model.load(package).description, with_store(site, state), name)
+    subsets = {subject: str(role) for subject, role in exposure.roles.items() if role in SUBSETS}
+    cautious = subsets | {
+        subject: "validation" for subject, role in exposure.roles.items() if role == "unknown"
+    }
+    if "train" in subsets.values() and site.split(settings.split_seed, cautious)["test"]:
+        subsets = cautious
+    record_inheritance(state, exposure, subsets)
+    state.enrolment.unlink(missing_ok=True)  # splits drawn without them must not stand
+
+
+def record_inheritance(state: SiteState, exposure: Exposure, subsets: Mapping[str, str]) -> None:
+    """Note the `subsets` that an earlier model fixes, and of whom it is not known what they were to it."""
+    doubts = {subject: role for subject, role in exposure.roles.items() if role in ("unknown", "unchecked")}
+    write_json(state.inherited, {"format_version": FORMAT_VERSION, "subsets": subsets, "doubts": doubts})

@@ -30,7 +30,7 @@ from nvflare.private.fed.utils.app_deployer import AppDeployer
 from pydantic import BaseModel, ConfigDict, Field, StrictFloat
 
 from fedlv.launch.bundle import CLIENT_CONFIG, SERVER_CONFIG, site_classes
-from fedlv.launch.policy import honour_https_proxy
+from fedlv.launch.kit import honour_https_proxy
 from fedlv.study.warm_start import START_FOLDER
 
 NVFLARE_RELEASE = "2.9.0"

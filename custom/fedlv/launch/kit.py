@@ -1,20 +1,44 @@
-"""Adding fedlv's settings to a startup kit from `nvflare package` or `nvflare provision`."""
+"""Adding fedlv's settings to a startup kit from `nvflare package` or `nvflare provision`.
+
+Of NVFlare's own settings in the kit's local/ folder, those that fedlv does not restrict are kept.
+"""
 
 import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import psutil
 import yaml
 
 from fedlv.data.config import KIT_FILE, KitConfig, Limits
 from fedlv.errors import UserError
-from fedlv.files import read_json, write_bytes
+from fedlv.files import read_json, write_bytes, write_json
 from fedlv.hospital.credentials import Credentials, fingerprint
-from fedlv.hospital.folders import SERVER, claim_state, overlap, owner_of, require_own_folders, scan_folders
-from fedlv.launch.policy import job_store_of, restrict_server, restrict_site
-from fedlv.launch.upgrade import clean_downloads, holdings, move_holdings
+from fedlv.hospital.ownership import (
+    JOB_STORE,
+    SERVER,
+    claim_state,
+    overlap,
+    owner_of,
+    require_own_folders,
+    scan_folders,
+)
+from fedlv.launch.bundle import server_classes, site_classes
+from fedlv.migrations.state_folders import clean_downloads, holdings, move_holdings
+
+_ADMIN_RIGHTS = ("submit_job", "clone_job", "manage_job", "download_job", "view", "operate")
+# Each is named, since a right of its own overrides its category's.
+_DENIED_RIGHTS = (
+    *("shell_commands", "cat", "grep", "head", "ls", "pwd", "tail"),
+    *("report_env", "configure_site_log", "configure_job_log", "app_command"),
+)
+# NVFlare's scheduler gives a job up after ten tries, in 43 minutes. This tries every minute for three days.
+# Whole numbers, since it doubles the interval at each try, which would overflow a float.
+_SCHEDULING = {"min_schedule_interval": 2, "max_schedule_interval": 60, "max_schedule_count": 3 * 24 * 60}
+_REQUEST_SECONDS = 120  # before a request that a broken link swallowed is repeated; NVFlare waits 300
+_STOCK_STORAGE = "/tmp/nvflare/"  # where other deployments on the host would see the jobs
 
 
 @dataclass(frozen=True)
@@ -140,3 +164,72 @@ def _follow_state(kit: Kit, config: KitConfig, state: Path) -> list[str]:
         f"Moved the studies of {kit.party} from {earlier} to {state}.",
         *(f"{study} was left, as it holds scans too. Run 'fedlv check' on them." for study in sorted(mixed)),
     ]
+
+
+def restrict_site(kit: Path, *, allow_code: bool) -> None:
+    """Let a site run fedlv's executor alone. Its privacy.json is its own, and needs no allow-list."""
+    resources = _local_settings(kit, "resources.json") | {"allow_log_streaming": False}
+    resources.setdefault("client", {}).setdefault("communication_timeout", _REQUEST_SECONDS)
+    gate = {"id": "app_deployer", "path": "fedlv.launch.gates.SiteGate", "args": {"allow_code": allow_code}}
+    _restrict(kit, resources, site_classes(), gate, allow_code)
+
+
+def restrict_server(kit: Path, state: Path, *, allow_code: bool) -> None:
+    """Let the server run fedlv's controller alone, wait for absent sites, and keep its jobs in `state`."""
+    resources = _local_settings(kit, "resources.json")
+    _arguments(resources, "job_scheduler").update(_SCHEDULING)
+    jobs, store = _arguments(resources, "job_manager"), state / JOB_STORE
+    if jobs["uri_root"].startswith(_STOCK_STORAGE) or jobs["uri_root"].endswith(f"/{JOB_STORE}"):
+        snapshots = resources["snapshot_persistor"]["args"]["storage"]["args"]
+        jobs["uri_root"], snapshots["root_dir"] = str(store), str(store.with_name("snapshots"))
+    gate = {"id": "fedlv_gate", "path": "fedlv.launch.gates.ServerGate"}
+    _restrict(kit, resources, server_classes(), gate, allow_code)
+
+
+def honour_https_proxy() -> None:
+    """gRPC reads the proxy's variables in lower case only."""
+    for name in ("HTTPS_PROXY", "NO_PROXY"):
+        if name in os.environ:
+            os.environ.setdefault(name.lower(), os.environ[name])
+
+
+def job_store_of(kit: Path) -> Path:
+    """Where this server keeps its jobs and their downloads."""
+    return Path(_arguments(_local_settings(kit, "resources.json"), "job_manager")["uri_root"])
+
+
+def _local_settings(kit: Path, name: str) -> Any:
+    """NVFlare reads local/NAME if there is one, and otherwise NAME.default."""
+    own = kit / "local" / name
+    return read_json(own if own.exists() else own.with_name(f"{name}.default"))
+
+
+def _arguments(resources: dict[str, Any], component: str) -> dict[str, Any]:
+    (found,) = (part for part in resources["components"] if part["id"] == component)
+    return found.setdefault("args", {})
+
+
+def _restrict(
+    kit: Path, resources: dict[str, Any], classes: list[str], gate: dict[str, Any], allow_code: bool
+) -> None:
+    # NVFlare calls any name under a listed prefix with a job's arguments, so the list is replaced whole.
+    resources |= {"class_allow_list": classes, "class_list_enforcement_mode": "enforce"}
+    resources["components"] = [*(part for part in resources["components"] if part["id"] != gate["id"]), gate]
+    write_json(kit / "local" / "resources.json", resources)
+    policy = _local_settings(kit, "authorization.json")
+    policy["permissions"] = {
+        role: _restricted(rights, allow_code) for role, rights in policy["permissions"].items()
+    }
+    write_json(kit / "local" / "authorization.json", policy)
+
+
+def _restricted(rights: Any, allow_code: bool) -> dict[str, Any]:
+    """Code in a job could bypass the outbox, and so could the console's `cat` and `ls`."""
+    named = dict(rights) if isinstance(rights, dict) else {"*": rights}
+    if blanket := named.pop("*", None):  # it would override every single right, so it is spelt out
+        named = dict.fromkeys(_ADMIN_RIGHTS, blanket)
+    # These two are in no category. One gives NVFlare's version; the other, logs that a download holds too.
+    named.setdefault("report_version", named.get("operate", "none"))
+    named.setdefault("get_job_log", named.get("download_job", "none"))
+    code = named.get("submit_job", "none") if allow_code else "none"
+    return named | dict.fromkeys(_DENIED_RIGHTS, "none") | {"byoc": code}

@@ -12,10 +12,10 @@ from fedlv.errors import UserError
 from fedlv.federation.readiness import ANSWERS_FILE
 from fedlv.files import read_json
 from fedlv.hospital.approval import Terms
+from fedlv.launch.admin import AdminSession, ServerSilent
 from fedlv.launch.bundle import stage_readiness_check
-from fedlv.launch.session import AdminSession, ServerSilent
 from fedlv.protocol.reports import ReadinessReport
-from fedlv.study.progress import POLL_SECONDS
+from fedlv.study.record import POLL_SECONDS
 
 COMPLETED, ABANDONED = "FINISHED:COMPLETED", "FINISHED:ABANDONED"
 _SCHEDULING_SECONDS = 60

@@ -17,12 +17,11 @@ from fedlv.files import claim_folder, exclusive, read_json
 from fedlv.hospital.enrolment import enrol, require_enough_subjects, with_store
 from fedlv.hospital.state import SiteState
 from fedlv.launch.bundle import stage_job
-from fedlv.launch.cores import run_environment
+from fedlv.launch.environment import run_environment
 from fedlv.launch.guard import Guarded
 from fedlv.learning.package import Model
 from fedlv.settings import Settings
-from fedlv.study.progress import POLL_SECONDS, Progress, StudyFailed
-from fedlv.study.record import Study, StudyFolder
+from fedlv.study.record import POLL_SECONDS, Progress, StudyFailed, StudyFolder, StudyRecord
 
 _MAX_SITES = 100  # the simulator's own limit
 _SPAWN_SECONDS = 30  # it starts all clients at once, so one that is missing by then has died unseen
@@ -84,7 +83,7 @@ def simulate(
 ) -> None:
     """Run or resume the study in `out`. `sites` and `settings` come from `open_federation`.
 
-    `start_from` is the package that this setting names, and `inherit` is as for `Study.resume`.
+    `start_from` is the package that this setting names, and `inherit` is as for `StudyRecord.resume`.
     """
     federation = next(iter(sites.values())).folder.parent
     claim_folder(out, "run", outside=data_folders(sites))
@@ -95,7 +94,7 @@ def simulate(
         _require_sites_records(folder)
         for name, site in sites.items():
             if start_from:
-                from fedlv.hospital.inheritance import inherit_subsets  # which imports torch
+                from fedlv.hospital.tracing import inherit_subsets  # which imports torch
 
                 inherit_subsets(start_from, name, site, site_state(out, name), settings)
             enrol(site, site_state(out, name), settings, checked=True)
@@ -123,9 +122,9 @@ def simulate(
                 _keep_server_log(workspace / "server" / "log.txt", folder.server / "log.txt")
 
 
-def resumed(folder: StudyFolder, settings: Settings, inherit: Iterable[str]) -> Study:
-    """`Study.resume`, saying so if the study holds older defaults."""
-    study = Study.resume(folder, settings, inherit=inherit)
+def resumed(folder: StudyFolder, settings: Settings, inherit: Iterable[str]) -> StudyRecord:
+    """`StudyRecord.resume`, saying so if the study holds older defaults."""
+    study = StudyRecord.resume(folder, settings, inherit=inherit)
     if kept := settings.differences(study.settings.identity()):
         print(f"This study keeps the defaults that it began with: {'; '.join(kept)}.", flush=True)
     return study

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from fedlv.registry import Registry
+from fedlv.schema import Registry
 
 if TYPE_CHECKING:
     from torch import nn

@@ -45,12 +45,12 @@ def write_cache(
     index, ignores = [], False
     with atomic_writer(path) as file:
         for scan in scans:
-            centre, content = cavity_centre(scan.mask), content_box(scan.image)
+            centre, content = cavity_centre(scan.mask), content_box(scan.voxels)
             window = preprocessing.window(centre, scan.spacing, content, (size, size))
             nowhere = np.zeros(len(scan.mask), bool)
             labelled = np.stack([scan.labelled.get(each.name, nowhere) for each in structures], axis=1)
             planes = np.zeros((len(scan.mask), len(structures) + 2, size, size), np.uint8)
-            planes[:, 0] = preprocessing.levels(scan.image, window)
+            planes[:, 0] = preprocessing.levels(scan.voxels, window)
             for plane, structure in enumerate(structures, 1):
                 if structure.name in scan.labelled:
                     planes[:, plane] = np.rint(255 * window.sample(scan.mask == structure.value))

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from fedlv.checkpoint import Weights
 from fedlv.learning.architectures import NETWORKS
 from fedlv.learning.device import mixed_precision
+from fedlv.weights import Weights
 
 # The output layer's gain, and its bias against each structure. Starting from "background" saves the first
 # dozens of steps. Steps as small as the paper's never grow the layer enough for a confident answer.

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from fedlv.checkpoint import Weights
 from fedlv.learning.device import mixed_precision
 from fedlv.learning.network import output_layer
 from fedlv.settings import Settings
+from fedlv.weights import Weights
 
 _MIN_CHANNELS = 16  # leaves out the first layer, where Muon helps as little as in the last
 _MUON_RATE = 5.0  # times Adam's

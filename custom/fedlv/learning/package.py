@@ -13,22 +13,21 @@ from safetensors.numpy import load, save
 
 from fedlv import __version__
 from fedlv.anatomy import BACKGROUND, CAVITY, MYOCARDIUM, STRUCTURES, Structure, structures_named
-from fedlv.checkpoint import Weights
 from fedlv.errors import UserError
 from fedlv.files import read_json, write_bytes, write_json
 from fedlv.histogram import coarse
 from fedlv.learning.architectures import NETWORKS
 from fedlv.learning.crops import Preprocessing
 from fedlv.learning.rules import Rules
+from fedlv.migrations.study_settings import RETIRED_WEIGHTS, stored_description
 from fedlv.schema import Record
 from fedlv.settings import Settings, Structures, Width
+from fedlv.weights import Weights
 
 if TYPE_CHECKING:
     from torch import nn
 
 FORMAT_VERSION = 3
-# Format 2 held thresholds of rules that are gone, and the weights of a second network under this prefix.
-_RETIRED_KEYS, _RETIRED_WEIGHTS = ("search", "base"), "referee/"
 
 
 class NetworkDescription(Record):
@@ -55,13 +54,6 @@ class Description(Record):
     rules: Rules = Rules()
     labels: dict[str, int]
     provenance: dict[str, Any]
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_format_2(cls, given: Any) -> Any:
-        if isinstance(given, dict) and given.get("format_version") == 2:
-            return {key: value for key, value in given.items() if key not in _RETIRED_KEYS}
-        return given
 
     @model_validator(mode="after")
     def _labels_are_outputs(self) -> Self:
@@ -165,12 +157,12 @@ class Model:
             raise UserError(
                 f"{stored}: damaged, or from another package than model.json. Copy the package again."
             )
-        description = Description.parse(fields, source=described)
+        description = Description.parse(stored_description(fields), source=described)
         try:
             weights = load(content)
         except SafetensorError as error:
             raise UserError(f"{stored}: not a safetensors file ({error}). Copy the package again.") from None
-        retired = {name: weights.pop(name) for name in [*weights] if name.startswith(_RETIRED_WEIGHTS)}
+        retired = {name: weights.pop(name) for name in [*weights] if name.startswith(RETIRED_WEIGHTS)}
         if _shapes(weights) != _shapes(get_weights(description.network.build())):
             raise UserError(f"{stored}: does not fit the network in model.json. Copy the package again.")
         return cls(description, weights, retired)

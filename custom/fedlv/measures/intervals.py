@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
-from fedlv.measures.scan_scores import Case
+from fedlv.measures.scores import Case
 
 _RESAMPLES, _RESAMPLES_AT_ONCE = 10_000, 1000
 _LIMIT_SDS = 1.96

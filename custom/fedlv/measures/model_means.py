@@ -6,7 +6,6 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, ConfigDict, Field, model_serializer, model_validator
 
 from fedlv.anatomy import STRUCTURES, StructureName
-from fedlv.measures.indices import Index, indices_of
 from fedlv.measures.means import (
     Bias,
     Count,
@@ -17,9 +16,9 @@ from fedlv.measures.means import (
     pool_dice,
     pool_mean,
     pool_spreads,
-    rounded_bias,
     weighted_mean,
 )
+from fedlv.measures.scores import Index, indices_of
 from fedlv.schema import Record
 
 # An EF from a nearly empty ED mask has no natural limit, so this only keeps sums finite.
@@ -121,30 +120,6 @@ class ModelMeans(BaseModel):
 
 def _known_indices() -> dict[str, Index]:
     return {index.key: index for index in indices_of(*STRUCTURES.values())}
-
-
-def stored_means(stored: dict[str, Any]) -> ModelMeans:
-    """One model's entry for a site in results.json, in today's form.
-
-    fedlv 0.1.0 left out the counts that follow from the others. 0.2.0 did not state its rounding of the bias,
-    which follows from the spread.
-    """
-    completed = dict(stored)
-    for key, part in stored.items():
-        if key != "oracle_crop" and "withheld" not in part:
-            mean, total, count = (
-                ("error_points", "subjects", "averaged")
-                if key == "ef"
-                else ("hd95_mm", "scans", "hd95_scans")
-            )
-            known = part[mean] is not None
-            completed[key] = part | {
-                count: part[total] - part["failures"] if known else 0,
-                "withheld": part[total] > 0 and not known,
-            }
-        if part.get("signed") and "rounding" not in part["signed"]:
-            completed[key] = part | {"signed": rounded_bias(part["signed"]["mean"], Spread(**part["spread"]))}
-    return ModelMeans.model_validate(completed)
 
 
 def pool_models(sites: Sequence[ModelMeans]) -> ModelMeans:

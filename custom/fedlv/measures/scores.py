@@ -1,168 +1,164 @@
-"""From a site's scores of single scans to the means that it may send."""
+"""A patient's scores: one model's on each scan, and the clinical indices. They never leave the site."""
 
-from collections.abc import Mapping, Sequence
-from statistics import fmean
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import Any, Self
 
-from fedlv.anatomy import CAVITY, MYOCARDIUM, structures_named
-from fedlv.measures.indices import Index, indices_of
-from fedlv.measures.intervals import by_subject
-from fedlv.measures.means import (
-    DiceByStructure,
-    guarded_mean,
-    guarded_spread,
-    mean_dice,
-    paired_spread,
-    rounded_bias,
-    spread_floor,
-)
-from fedlv.measures.model_means import MeanError, ModelMeans, StructureMeans
-from fedlv.measures.scan_scores import Case, ScanScore, learnt_structures
+from fedlv.anatomy import CAVITY, MYOCARDIUM, STRUCTURES, Structure, structures_named
+from fedlv.measures.volumes import MYOCARDIUM_G_PER_ML, ejection_fraction
 
-Values = Mapping[Case, float | None]  # None is a miss
+# What a value belongs to: a subject (after its site, where there are several) and, last, a phase or visit.
+Case = tuple[str, ...]
+
+_KINDS = {"chamber": ("EDV", "ESV", "EF"), "wall": ("mass",), "none": ()}
+_PHASES = {"EDV": ("ED",), "ESV": ("ES",), "EF": ("ED", "ES"), "mass": ("ED",)}
+_PHASE_AND_VISIT = re.compile(r"((?:\w+_)?E[DS]|frame\d+) (.+)")
+_UNITS = {"EDV": "ml", "ESV": "ml", "EF": "points", "mass": "g"}
 
 
-def summarise_models(scores: Sequence[ScanScore], min_subjects: int) -> dict[str, ModelMeans]:
-    """Each model's means, by its name. `personalized` is always there.
+@dataclass(frozen=True, kw_only=True)
+class StructureScore:
+    """A miss has Dice 0 and no HD95, and an unlabelled structure has neither.
 
-    A miss has no HD95 and no volume, so a model that misses a hard case would look better. Those means
-    therefore leave out what any of the models missed. No second mean over a model's own subjects is given:
-    the difference of the two would be one patient's value.
+    `ml` is the model's volume. `reference_ml` is the label's, if all of the structure is labelled.
     """
-    names = dict.fromkeys(["personalized", *(score.model for score in scores)])
-    models = {name: [score for score in scores if score.model == name] for name in names}
-    return {
-        name: summarise(own, min_subjects, [each for each in models.values() if each is not own])
-        for name, own in models.items()
-    }
+
+    dice: float | None = None
+    hd95_mm: float | None = None
+    oracle_dice: float | None = None
+    ml: float | None = None
+    reference_ml: float | None = None
 
 
-def summarise(
-    scores: Sequence[ScanScore], min_subjects: int, compared: Sequence[Sequence[ScanScore]] = ()
-) -> ModelMeans:
-    """One model's means, over what it and the `compared` models all measured.
+@dataclass(frozen=True)
+class ScanScore:
+    """`structures` has an entry for each structure that the model learnt."""
 
-    A site's own model is also paired with the global one, if that is among them.
-    """
-    # results.json always has the left ventricle's entries, so that a program can rely on them.
-    structures = structures_named({each.name for each in (CAVITY, MYOCARDIUM, *learnt_structures(scores))})
-    # Scores stored by fedlv 0.1.0 have no volume but the cavity's.
-    measured = [
-        each
-        for each in structures
-        if each == CAVITY or any(s[each.name].ml is not None or s[each.name].reference_ml for s in scores)
-    ]
-    return ModelMeans(
-        structures={each.name: _structure(each.name, scores, compared, min_subjects) for each in structures},
-        errors={each.key: _error(each, scores, compared, min_subjects) for each in indices_of(*measured)},
-        oracle_crop=DiceByStructure(
-            {
-                each.name: mean_dice(((s.subject, s[each.name].oracle_dice) for s in scores), min_subjects)
-                for each in structures
-            }
-        ),
-    )
+    model: str
+    subject: str
+    phase: str
+    structures: Mapping[str, StructureScore]
 
+    def __getitem__(self, structure: str) -> StructureScore:
+        return self.structures.get(structure, StructureScore())
 
-def overlaps(structure: str, scores: Sequence[ScanScore]) -> Values:
-    """The Dice of each scan in which `structure` is scored."""
-    return {
-        (score.subject, score.phase): dice for score in scores if (dice := score[structure].dice) is not None
-    }
+    @property
+    def lv_dice(self) -> float:
+        """What scans are ranked by: the cavity's Dice or, where only others are labelled, the first one's."""
+        parts = (self[CAVITY.name], *self.structures.values())
+        return next((part.dice for part in parts if part.dice is not None), 0.0)
 
+    def row(self) -> dict[str, Any]:
+        """As scores.csv and scores.json hold it."""
+        return {"model": self.model, "subject": self.subject, "phase": self.phase} | {
+            _column(name, field): value
+            for name, score in self.structures.items()
+            for field, value in asdict(score).items()
+        }
 
-def distances(structure: str, scores: Sequence[ScanScore]) -> Values:
-    """The HD95 of each scan in which `structure` is scored."""
-    return {
-        (score.subject, score.phase): score[structure].hd95_mm
-        for score in scores
-        if score[structure].dice is not None
-    }
+    @classmethod
+    def from_row(cls, row: Mapping[str, Any]) -> Self:
+        """The inverse of `row`. A column that the row lacks is unknown."""
+        structures = {
+            name: StructureScore(
+                **{field.name: row.get(_column(name, field.name)) for field in fields(StructureScore)}
+            )
+            for name in STRUCTURES
+            if _column(name, "dice") in row
+        }
+        return cls(row["model"], row["subject"], row["phase"], structures)
 
 
-def errors(index: Index, scores: Sequence[ScanScore]) -> Values:
-    """The absolute error at each subject's visit."""
-    return {visit: reading.error for visit, reading in index.readings(scores).items()}
+def _column(structure: str, field: str) -> str:
+    return field if (structure, field) == (CAVITY.name, "reference_ml") else f"{structure}_{field}"
 
 
-def measured_by_all(own: Values, *others: Values) -> dict[Case, float]:
-    """`own` values, without what it or any of the `others` missed."""
-    missed = {key for values in others for key, value in values.items() if value is None}
-    return {key: value for key, value in own.items() if value is not None and key not in missed}
+def learnt_structures(scores: Iterable[ScanScore]) -> tuple[Structure, ...]:
+    """The structures that the models behind `scores` segment."""
+    return structures_named({name for score in scores for name in score.structures})
 
 
-def differences(first: Values, second: Values) -> list[list[float]]:
-    """For each subject, `first` minus `second` in the cases that both measured."""
-    one, other = measured_by_all(first), measured_by_all(second)
-    return by_subject({case: one[case] - other[case] for case in one.keys() & other.keys()})
+def columns_of(rows: Iterable[Mapping[str, Any]]) -> list[str]:
+    """Every key of `rows`, in the order in which they first appear."""
+    return list(dict.fromkeys(key for row in rows for key in row))
 
 
-def _global_among(compared: Sequence[Sequence[ScanScore]]) -> list[ScanScore]:
-    return [score for scores in compared for score in scores if score.model == "global"]
+@dataclass(frozen=True)
+class Reading:
+    """One subject's index. `model` is None if the model missed the structure in a phase that it needs."""
+
+    model: float | None
+    reference: float
+
+    @property
+    def error(self) -> float | None:
+        """The absolute difference."""
+        return None if self.model is None else abs(self.model - self.reference)
 
 
-def _guarded(values: Mapping[Case, float], min_subjects: int) -> tuple[float | None, int]:
-    mean = guarded_mean(((case[0], value) for case, value in values.items()), min_subjects)
-    return mean, 0 if mean is None else len(values)
+@dataclass(frozen=True)
+class Index:
+    """The EDV, ESV, EF or mass of a structure. The left ventricle's go by their bare names."""
+
+    structure: Structure
+    kind: str
+
+    @property
+    def key(self) -> str:
+        """Its name in results: `ef`, `mass`, `rv_edv`."""
+        return self.kind.lower() if self._bare else f"{self.structure.name}_{self.kind.lower()}"
+
+    @property
+    def title(self) -> str:
+        """Its name in a sentence."""
+        return self.kind if self._bare else f"{self.structure.title} {self.kind}"
+
+    @property
+    def unit(self) -> str:
+        """That of a difference: ml, g, or points of EF."""
+        return _UNITS[self.kind]
+
+    @property
+    def _bare(self) -> bool:
+        return self.structure in (CAVITY, MYOCARDIUM)
+
+    def readings(self, scores: Iterable[ScanScore]) -> dict[Case, Reading]:
+        """From one model's scores, by subject and visit, wherever the labels give this index."""
+        found, name = {}, self.structure.name
+        for visit, beat in _heartbeats(scores).items():
+            # A ventricle that was contoured on frames of its own has phases such as RV_ED.
+            scans = (beat.get(f"{name.upper()}_{phase}") or beat.get(phase) for phase in _PHASES[self.kind])
+            parts = [scan[name] for scan in scans if scan]
+            references = [part.reference_ml for part in parts if part.reference_ml]
+            volumes = [part.ml for part in parts if part.ml]
+            if len(references) == len(_PHASES[self.kind]):
+                model = self._from_volumes(*volumes) if len(volumes) == len(parts) else None
+                found[visit] = Reading(model, self._from_volumes(*references))
+        return found
+
+    def _from_volumes(self, *ml: float) -> float:
+        if self.kind == "EF":
+            return ejection_fraction(*ml)
+        return ml[0] * (MYOCARDIUM_G_PER_ML if self.kind == "mass" else 1)
 
 
-def _misses(values: Values, structure: str, scores: Sequence[ScanScore], min_subjects: int) -> int | None:
-    """A miss scores 0, so their number gives the mean Dice of the rest. None if the rest are too few."""
-    found = {score.subject for score in scores if score[structure].dice}
-    return None if 0 < len(found) < min_subjects else list(values.values()).count(None)
+def indices_of(*structures: Structure) -> list[Index]:
+    """EDV, ESV and EF for a chamber, and the mass at ED for a wall."""
+    return [Index(structure, kind) for structure in structures for kind in _KINDS[structure.clean_up]]
 
 
-def _structure(
-    name: str, scores: Sequence[ScanScore], compared: Sequence[Sequence[ScanScore]], min_subjects: int
-) -> StructureMeans:
-    overlap = mean_dice(((score.subject, score[name].dice) for score in scores), min_subjects)
-    own = distances(name, scores)
-    common = measured_by_all(own, *(distances(name, other) for other in compared))
-    hd95_mm, hd95_scans = _guarded(common, min_subjects)
-    subjects = by_subject(measured_by_all(overlaps(name, scores)))
-    # A missed subject's Dice is known to be 0, so it hides no one in a spread.
-    hidden = sum(map(any, subjects)) >= spread_floor(min_subjects)
-    # Where only one model missed a scan, the difference is the other's Dice for that patient.
-    shared = _global_among(compared)
-    paired = (
-        measured_by_all(own).keys() == measured_by_all(distances(name, shared)).keys() or min_subjects == 1
-    )
-    gains = differences(overlaps(name, scores), overlaps(name, shared)) if paired else []
-    return StructureMeans(
-        **overlap.model_dump(),
-        hd95_mm=hd95_mm,
-        hd95_scans=hd95_scans,
-        subjects=len(subjects),
-        hd95_subjects=len(by_subject(common)) if hd95_scans else 0,
-        dice_spread=guarded_spread(subjects, min_subjects) if hidden else None,
-        hd95_spread=guarded_spread(by_subject(common), min_subjects),
-        dice_minus_global=paired_spread(gains, min_subjects),
-        failures=None if overlap.dice is None else _misses(own, name, scores, min_subjects),
-        withheld=bool(own) and hd95_mm is None and min_subjects > 1,
-        learnt=name == CAVITY.name or any(name in score.structures for score in scores),
-    )
-
-
-def _error(
-    index: Index, scores: Sequence[ScanScore], compared: Sequence[Sequence[ScanScore]], min_subjects: int
-) -> MeanError:
-    own = errors(index, scores)
-    common = measured_by_all(own, *(errors(index, each) for each in compared))
-    error, averaged = _guarded(common, min_subjects)
-    readings, subjects = index.readings(scores), by_subject(common)
-    spread, bias = guarded_spread(subjects, min_subjects), None
-    if spread and (sizes := guarded_spread([[size] for size in common.values()], min_subjects)):
-        exact = fmean(
-            each.model - each.reference for visit in common if (each := readings[visit]).model is not None
-        )
-        bias = rounded_bias(exact, sizes, exact=min_subjects == 1)
-    enough = len({subject for subject, _ in own}) >= min_subjects
-    return MeanError(
-        error=error,
-        spread=spread,
-        signed=bias,
-        minus_global=paired_spread(differences(own, errors(index, _global_among(compared))), min_subjects),
-        averaged=averaged,
-        subjects=len(own),
-        failures=_misses(own, index.structure.name, scores, min_subjects) if enough else None,
-        withheld=bool(own) and error is None and min_subjects > 1,
-    )
+def _heartbeats(scores: Iterable[ScanScore]) -> dict[Case, dict[str, ScanScore]]:
+    """Each visit's ED and ES: by name, or else the frames with the largest and smallest cavity label."""
+    beats: dict[Case, dict[str, ScanScore]] = defaultdict(dict)
+    for score in scores:
+        named = _PHASE_AND_VISIT.fullmatch(score.phase)
+        phase, visit = named.groups() if named else (score.phase, "")
+        beats[score.subject, visit][phase] = score
+    for phases in beats.values():
+        volumes = {phase: ml for phase, score in phases.items() if (ml := score[CAVITY.name].reference_ml)}
+        if len(volumes) > 1 and not {"ED", "ES"} <= phases.keys():
+            emptiest, *_, fullest = sorted(volumes, key=volumes.__getitem__)
+            phases.update(ED=phases[fullest], ES=phases[emptiest])
+    return beats

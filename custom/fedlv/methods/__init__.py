@@ -5,20 +5,12 @@ The server reads these too, so a method imports torch only inside the hooks that
 
 from fedlv.errors import UserError
 from fedlv.learning.architectures import NETWORKS
-from fedlv.methods.alone import Alone
-from fedlv.methods.apfl import APFL
-from fedlv.methods.centralised import Centralised
-from fedlv.methods.cyclic import Cyclic
+from fedlv.methods.baselines import Alone, Centralised, Cyclic, Incremental
 from fedlv.methods.fedavg import FedAvg, LocalTraining
-from fedlv.methods.fedbn import FedBN
-from fedlv.methods.fedper import FedPer
-from fedlv.methods.fedprox import FedProx
-from fedlv.methods.harmofl import HarmoFL
-from fedlv.methods.incremental import Incremental
-from fedlv.methods.last_layer import LastLayer
+from fedlv.methods.local_rules import FedProx, HarmoFL, PerFedAvg
 from fedlv.methods.own_contours import OwnContours
-from fedlv.methods.per_fedavg import PerFedAvg
-from fedlv.registry import Registry
+from fedlv.methods.personal_layers import APFL, FedBN, FedPer, LastLayer
+from fedlv.schema import Registry
 from fedlv.settings import Settings
 
 __all__ = ["METHODS", "FedAvg", "LocalTraining", "method_for"]

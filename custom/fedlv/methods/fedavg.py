@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from fedlv.checkpoint import Weights
 from fedlv.settings import Settings
+from fedlv.weights import Weights
 
 if TYPE_CHECKING:
     from torch import nn

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fedlv.checkpoint import Weights
 from fedlv.methods.fedavg import FedAvg, LocalTraining
+from fedlv.weights import Weights
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -18,10 +18,10 @@ from fedlv.errors import UserError
 from fedlv.files import write_bytes
 from fedlv.prediction.copies import earlier_folder, stamp_of_file
 from fedlv.prediction.history import UNKNOWN_FRAME, Entry
-from fedlv.prediction.originals import original_image
+from fedlv.prediction.recognition import original_image
 from fedlv.prediction.results_store import ResultsStore
 from fedlv.prediction.rows import keep_as_found, open_table
-from fedlv.prediction.table import Table, reads_as, save_text
+from fedlv.prediction.user_table import UserTable, reads_as, save_text
 
 SITE = "accepted"
 _OWN_FILE = re.compile(r"[0-9a-f]{16}_\d+(_[0-9a-f]{8})?\.(nii\.gz|corrected\.json)")
@@ -123,10 +123,10 @@ def _write_cases(
     """
     path, before = store.folder / SITE / "cases.csv", store.kept("cases", "")
     found, table = open_table(path, before, _COLUMNS, (), on_note)
-    table = table if found.strip() else Table(before, _COLUMNS)
+    table = table if found.strip() else UserTable(before, _COLUMNS)
     remembered, strange = store.kept("cells of cases", {}), 0
     studies = {_code(entry.stem) for entry in entries}
-    written = Table(before, _COLUMNS)
+    written = UserTable(before, _COLUMNS)
     subjects = {
         _key(written.cell(row, "image"), written.cell(row, "phase")): written.cell(row, "subject")
         for row in written.rows

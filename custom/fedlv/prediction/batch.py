@@ -10,16 +10,15 @@ from fedlv.files import claim_folder
 from fedlv.prediction.cohort import list_studies
 from fedlv.prediction.correction_files import CorrectionFiles
 from fedlv.prediction.decisions import locked_store, withdraw_if_changed
-from fedlv.prediction.drafting import Drafter
+from fedlv.prediction.drafting import Drafter, Placer
 from fedlv.prediction.measurement import Measurement
-from fedlv.prediction.placing import Placer
 from fedlv.prediction.predictor import Predictor
 from fedlv.prediction.publishing import publish, scratch_folder
 from fedlv.prediction.recognition import Recognizer
 from fedlv.prediction.result import short_checksum
 from fedlv.prediction.results_store import ResultsStore
 from fedlv.prediction.rows import write_table
-from fedlv.prediction.studies import Study
+from fedlv.prediction.studies import ImagingStudy
 from fedlv.workers import in_order, workers_for
 
 _TABLE_SHARE = 0.03  # of the time, at most, goes into keeping the table up to date while a batch runs
@@ -69,7 +68,7 @@ def predict(
 def _measure(
     store: ResultsStore,
     predictor: Predictor,
-    listed: list[tuple[Study, UserError | None]],
+    listed: list[tuple[ImagingStudy, UserError | None]],
     scratch: Path,
     on_note: Callable[[str], None],
 ) -> Generator[tuple[Measurement, bool], None, None]:
@@ -99,7 +98,7 @@ def _measure(
                 yield placed[number], is_new
 
 
-def _stamp(study: Study) -> str:
+def _stamp(study: ImagingStudy) -> str:
     with suppress(UserError, OSError):  # reading it will say why
         return study.stamp()
     return ""

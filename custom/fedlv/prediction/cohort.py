@@ -8,17 +8,16 @@ from pathlib import Path
 
 from fedlv.data.archives import archive_problem, is_file, is_folder
 from fedlv.data.folder import Folder, find_path, is_dicomdir, volume_stem, walk_folders
-from fedlv.data.images.dicom_inputs import input_files
-from fedlv.data.images.notes import listed
-from fedlv.data.labels.phases import phase_and_visit
-from fedlv.data.layouts.listing import phase_named
+from fedlv.data.images.dicom_files import input_files
+from fedlv.data.images.image import listed
+from fedlv.data.labels.marking import phase_and_visit
 from fedlv.data.layouts.nnunet import subject_and_phase
+from fedlv.data.scan import phase_named
 from fedlv.data.text import plain_name, read_table
 from fedlv.errors import UserError
-from fedlv.prediction.acquisition import in_metres
 from fedlv.prediction.dicom_cohort import dicom_studies
 from fedlv.prediction.dicom_index import DicomIndex
-from fedlv.prediction.studies import Study
+from fedlv.prediction.studies import ImagingStudy, in_metres
 
 _LABEL_NAME = re.compile(r"[-_.](gt|seg|labels?|masks?|edited)$|^(gt|seg|label|mask)([-_.]|$)", re.IGNORECASE)
 _LABEL_FOLDER = re.compile(r"labels?(Tr|Ts)?|masks?|segmentations?|gt", re.IGNORECASE)
@@ -26,16 +25,16 @@ _LABEL_FOLDER = re.compile(r"labels?(Tr|Ts)?|masks?|segmentations?|gt", re.IGNOR
 
 def list_studies(
     paths: Sequence[Path], index: Path, on_note: Callable[[str], None]
-) -> Iterator[tuple[Study, UserError | None]]:
+) -> Iterator[tuple[ImagingStudy, UserError | None]]:
     """The studies of all these arguments. One that cannot be listed is a single study, with its error.
 
     The file `index` remembers what DICOM headers said, so that unchanged folders are not read again.
     """
     dicom = DicomIndex(index)
-    wholes = [Study.of(path) for path in paths]
+    wholes = [ImagingStudy.of(path) for path in paths]
     walks = [_walked(whole) for whole in wholes]
     parts = dicom.parts([folder for walk in walks if isinstance(walk, list) for folder in walk])
-    found: list[tuple[Study, UserError | None]] = []
+    found: list[tuple[ImagingStudy, UserError | None]] = []
     for whole, walk in zip(wholes, walks, strict=True):
         try:
             if isinstance(walk, UserError):
@@ -51,11 +50,11 @@ def list_studies(
     yield from found
 
 
-def _top(whole: Study) -> str:
+def _top(whole: ImagingStudy) -> str:
     return str(Path(whole.path).parent) if is_dicomdir(whole.path) else whole.path
 
 
-def _walked(whole: Study) -> list[Folder] | Path | UserError:
+def _walked(whole: ImagingStudy) -> list[Folder] | Path | UserError:
     """An argument's folders, of which a file has none; or its table; or why it cannot be listed."""
     root = Path(whole.path)
     try:
@@ -72,18 +71,18 @@ def _walked(whole: Study) -> list[Folder] | Path | UserError:
 
 
 def _in_folders(
-    whole: Study,
+    whole: ImagingStudy,
     folders: list[Folder],
-    studies: list[Study],
+    studies: list[ImagingStudy],
     loose: list[str],
     on_note: Callable[[str], None],
-) -> list[Study]:
+) -> list[ImagingStudy]:
     """A folder that holds one DICOM study, or no study, is one scan under the folder's name."""
     root = Path(_top(whole))
     volumes = [Path(folder.path, name) for folder in folders for name in folder.names if volume_stem(name)]
     labels = {file for file in volumes if _is_label(file.relative_to(root))}
     # An archive that is not read gets a row, which says why.
-    packed = [Study.of(Path(file)) for file in loose if archive_problem(Path(file))]
+    packed = [ImagingStudy.of(Path(file)) for file in loose if archive_problem(Path(file))]
     if len(studies) <= 1 and len(volumes) == len(labels) and not packed:
         return [whole]
     if others := [Path(file).relative_to(root) for file in loose if not archive_problem(Path(file))]:
@@ -110,7 +109,7 @@ def _is_label(relative: Path) -> bool:
     return in_label_folder or bool(_LABEL_NAME.search(volume_stem(relative) or ""))
 
 
-def _studies_of(subject: str, phases: list[tuple[str, Path]]) -> Iterator[Study]:
+def _studies_of(subject: str, phases: list[tuple[str, Path]]) -> Iterator[ImagingStudy]:
     """ED and ES by name or, as in ACDC, a subject's only two numbered frames are a pair."""
     files = list(dict.fromkeys(file for _, file in sorted(phases)))
     named = [file for phase, file in sorted(phases) if phase in ("ED", "ES")]
@@ -118,12 +117,12 @@ def _studies_of(subject: str, phases: list[tuple[str, Path]]) -> Iterator[Study]
     is_named = sorted(phase for phase, _ in phases if phase in ("ED", "ES")) == ["ED", "ES"]
     pair = named if is_named else numbered
     if len(set(pair)) == len(pair) == 2 and all(map(volume_stem, pair)):
-        yield Study(subject, str(pair[0]), "pair", [str(file) for file in pair], is_ed_and_es=is_named)
+        yield ImagingStudy(subject, str(pair[0]), "pair", [str(file) for file in pair], is_ed_and_es=is_named)
         files = [file for file in files if file not in pair]
-    yield from map(Study.of, files)
+    yield from map(ImagingStudy.of, files)
 
 
-def _named_apart(studies: list[Study], root: Path) -> list[Study]:
+def _named_apart(studies: list[ImagingStudy], root: Path) -> list[ImagingStudy]:
     """Where names repeat, as cine.nii.gz does, the folders above tell them apart."""
     counts = Counter(study.name for study in studies)
     return [
@@ -134,7 +133,7 @@ def _named_apart(studies: list[Study], root: Path) -> list[Study]:
     ]
 
 
-def _in_table(table: Path) -> list[Study]:
+def _in_table(table: Path) -> list[ImagingStudy]:
     visits: dict[tuple[str, str], list[tuple[str, Path]]] = defaultdict(list)
     bodies: dict[tuple[str, str], list[tuple[str, float]]] = defaultdict(list)
     spellings: dict[str, str] = {}
@@ -145,7 +144,7 @@ def _in_table(table: Path) -> list[Study]:
         image = find_path(table.parent, row["image"]) or table.parent / row["image"]
         phase, visit = phase_and_visit(phase_named(row["phase"]))
         visits[subject, visit].append((phase, image))
-        bodies[subject, Study.of(image).path] += _numbers(row, ("height", "weight"), place)
+        bodies[subject, ImagingStudy.of(image).path] += _numbers(row, ("height", "weight"), place)
     if not visits:
         raise UserError(f"{table}: lists no scans. Add a row for each.")
     found = [
@@ -166,7 +165,7 @@ def _in_table(table: Path) -> list[Study]:
         said = {
             each
             for file in study.files or [study.path]
-            for each in bodies[subject, Study.of(Path(file)).path]
+            for each in bodies[subject, ImagingStudy.of(Path(file)).path]
         }
         if len(body := dict(said)) < len(said):
             raise UserError(

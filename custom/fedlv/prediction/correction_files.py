@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedlv.data.images.notes import listed
+from fedlv.data.images.image import listed
 from fedlv.errors import UserError
 from fedlv.prediction.history import Entry
 from fedlv.prediction.result import IMAGE, MASK

@@ -8,16 +8,15 @@ from pathlib import Path
 
 from fedlv.errors import UserError
 from fedlv.files import MARKER, exclusive
+from fedlv.migrations.predict_folder import migrate
 from fedlv.prediction.correction_files import CorrectionFiles
 from fedlv.prediction.corrections import changed_files, take_in
 from fedlv.prediction.history import Entry, login_name
 from fedlv.prediction.measurement import Measurement
-from fedlv.prediction.migration import migrate
-from fedlv.prediction.options import Words, with_options
 from fedlv.prediction.publishing import publish
 from fedlv.prediction.result import MASK
 from fedlv.prediction.results_store import ResultsStore, connect
-from fedlv.prediction.revision import decide, require_mask
+from fedlv.prediction.revision import Words, decide, require_mask, with_options
 
 Say = Callable[[str], None]
 

@@ -9,14 +9,14 @@ from fedlv.data.archives import is_archive
 from fedlv.data.folder import Folder, is_clutter, volume_stem
 from fedlv.data.images.dicom_stacks import MIN_SLICES
 from fedlv.prediction.dicom_index import DicomIndex, Part
-from fedlv.prediction.studies import Study
+from fedlv.prediction.studies import ImagingStudy
 
 _MAX_FILES_COMPARED = 10_000  # more, under one patient and date, are many studies with a placeholder
 
 
 def dicom_studies(
     root: str, folders: Sequence[Folder], parts: Mapping[str, list[Part]], index: DicomIndex
-) -> tuple[list[Study], list[str]]:
+) -> tuple[list[ImagingStudy], list[str]]:
     """The MR studies in these folders of `root`, and the other files that lie among none of them.
 
     Each is named after the highest folder that it has to itself, or else after its patient and date.
@@ -50,12 +50,12 @@ def dicom_studies(
     seen: Counter[str] = Counter()
     for number, (group, common, home) in enumerate(zip(groups, commons, homes, strict=True)):
         if home:
-            studies.append(Study(home[0].rpartition("/")[2], home[0]))
+            studies.append(ImagingStudy(home[0].rpartition("/")[2], home[0]))
             continue
         seen[title := group[0].title or "study"] += 1
         key = title + f" {seen[title]}" * (seen[title] > 1)
         files = [f"{part.folder.path}/{name}" for part in group for name in part.names]
-        studies.append(Study(key, common, "dicom", sorted(files + extra[number]), key))
+        studies.append(ImagingStudy(key, common, "dicom", sorted(files + extra[number]), key))
     return sorted(studies, key=lambda study: study.path), loose
 
 

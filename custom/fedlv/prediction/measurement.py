@@ -8,13 +8,20 @@ import numpy as np
 
 from fedlv.anatomy import CAVITY, MYOCARDIUM, STRUCTURES, Structure, structures_named
 from fedlv.data.images import Image
-from fedlv.data.images.notes import Concern, Note
-from fedlv.data.images.volume import volume_ml
-from fedlv.measures.doubts import Doubt, Places, gap_doubts, jump_doubts
-from fedlv.measures.quality import Flag, beat_notes, stack_flags, value_flags
+from fedlv.data.images.image import Concern, Note, volume_ml
+from fedlv.measures.quality import (
+    Doubt,
+    Flag,
+    Places,
+    beat_notes,
+    gap_doubts,
+    jump_doubts,
+    stack_flags,
+    value_flags,
+)
 from fedlv.measures.thickness import SEGMENT_COLUMNS, WALL_COLUMNS, wall_columns
 from fedlv.measures.volumes import MYOCARDIUM_G_PER_ML, Cycle, base_comes_first, ejection_fraction, find_cycle
-from fedlv.prediction.acquisition import FUNCTION_COLUMNS, Acquisition
+from fedlv.prediction.studies import FUNCTION_COLUMNS, Acquisition
 
 LEADING_COLUMNS = (
     *("scan", "lv_ml", "edv_ml", "esv_ml", "sv_ml", "ef_percent", "mass_g", "ed_frame", "es_frame", "flags"),

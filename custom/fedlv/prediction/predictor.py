@@ -9,15 +9,14 @@ import numpy as np
 from fedlv import __version__
 from fedlv.anatomy import CAVITY, Structure
 from fedlv.data.images import Image, read_image
+from fedlv.data.images.image import Volume
 from fedlv.data.images.mixed_axes import check_axes, check_taper, order_notes
-from fedlv.data.images.volume import Volume
 from fedlv.errors import UserError
 from fedlv.learning.package import Model
 from fedlv.measures.quality import contrast_notes
 from fedlv.measures.volumes import base_comes_first
-from fedlv.prediction.acquisition import Acquisition
 from fedlv.prediction.measurement import Measurement, measure_mask
-from fedlv.prediction.studies import Study
+from fedlv.prediction.studies import Acquisition, ImagingStudy
 from fedlv.prediction.uncertainty import with_uncertainty
 
 
@@ -71,16 +70,16 @@ class Predictor:
 
     def __call__(self, scan: str | Path) -> Prediction:
         """Segment and measure an image file or a DICOM export. Raises `UserError` if it is unreadable."""
-        return self.segment(read_image(Path(scan)), Study.of(Path(scan)))
+        return self.segment(read_image(Path(scan)), ImagingStudy.of(Path(scan)))
 
-    def segment(self, image: Image, study: Study) -> Prediction:
+    def segment(self, image: Image, study: ImagingStudy) -> Prediction:
         """Segment and measure the study's image."""
         try:
             return self._segment(image, study)
         except UserError as error:
             raise UserError(f"{study.path}: {error}") from None
 
-    def _segment(self, image: Image, study: Study) -> Prediction:
+    def _segment(self, image: Image, study: ImagingStudy) -> Prediction:
         if not image.sources:
             check_axes(image.volume)
         if not any(note.spoils_the_beat for note in image.notes):

@@ -6,15 +6,19 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
+from urllib.parse import quote
 
 from fedlv.prediction.accepted import write_site
 from fedlv.prediction.copies import Copy, earlier_folder
 from fedlv.prediction.history import Entry
-from fedlv.prediction.originals import original_image
-from fedlv.prediction.page import write_review
-from fedlv.prediction.result import BEAT, IMAGE, MASK
+from fedlv.prediction.recognition import original_image
+from fedlv.prediction.result import BEAT, IMAGE, MASK, OVERLAY
 from fedlv.prediction.results_store import ResultsStore
-from fedlv.prediction.rows import write_table
+from fedlv.prediction.rows import failures, write_table
+from fedlv.report.presentation import write_page
+
+PAGE = "review.html"
 
 
 @contextmanager
@@ -131,3 +135,21 @@ def move_in(
         store.note_files(
             entry, replace(entry.copies, written=written, renewed=renewed, lacking=lacking), entry.unread
         )
+
+
+def write_review(store: ResultsStore, entries: Sequence[Entry]) -> None:
+    """The page holds only the list; a study's pictures are loaded from review/ when it is opened."""
+    studies = [
+        {"cells": cells, "flags": [cells["flags"]], "doubtful": True} for cells in failures(store).values()
+    ]
+    studies += [_listed(entry) for entry in sorted(entries, key=Entry.trust)]
+    write_page(store.folder / PAGE, "review.html", studies=studies)
+
+
+def _listed(entry: Entry) -> dict[str, Any]:
+    pictures = {"beat": BEAT.format(entry.stem), "overlay": OVERLAY.format(entry.stem)}
+    return {
+        "cells": {name: value for name, value in entry.row().items() if value not in (None, "")},
+        "flags": entry.flags,
+        "doubtful": entry.trust()[1] < 0,
+    } | {kind: quote(os.fsencode(name)) for kind, name in pictures.items() if name in entry.copies.written}

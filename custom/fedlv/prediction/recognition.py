@@ -1,15 +1,17 @@
-"""Which stored result a study is, when `predict` runs again. A study is known by its images, not its path."""
+"""Finding a stored result from its images, and its images from the result. A path proves neither."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from fedlv.data.images import Image
+from fedlv.data.images import Image, read_image
 from fedlv.errors import UserError
 from fedlv.prediction.history import Entry
-from fedlv.prediction.result import MASK
-from fedlv.prediction.results_store import connect
-from fedlv.prediction.studies import Study
+from fedlv.prediction.result import IMAGE, MASK
+from fedlv.prediction.results_store import ResultsStore, connect
+from fedlv.prediction.studies import ImagingStudy
 
 
 class Recognizer:
@@ -35,7 +37,7 @@ class Recognizer:
             is_worked_on and entry.result.origin.input_checksum
         )
 
-    def unread(self, studies: Sequence[Study], stamps: Sequence[str]) -> dict[int, Entry]:
+    def unread(self, studies: Sequence[ImagingStudy], stamps: Sequence[str]) -> dict[int, Entry]:
         """The finished studies whose files are unchanged, by their place in the batch. None is read."""
         found: dict[int, Entry] = {}
         for may_have_moved in (False, True):
@@ -46,7 +48,7 @@ class Recognizer:
                     found[number] = self.claim(entry, study)
         return found
 
-    def showing(self, study: Study, image: Image, fingerprint: str, checksum: str) -> list[Entry]:
+    def showing(self, study: ImagingStudy, image: Image, fingerprint: str, checksum: str) -> list[Entry]:
         """The results that were made from these images."""
         old = {each.id: each for mark in (checksum, study.input_path) for each in self._by_mark.get(mark, ())}
         shown = (
@@ -56,18 +58,18 @@ class Recognizer:
         )
         return [*self._by_mark.get(fingerprint, ()), *shown]
 
-    def choose(self, study: Study, alike: Iterable[Entry]) -> Entry | None:
+    def choose(self, study: ImagingStudy, alike: Iterable[Entry]) -> Entry | None:
         """Of results with the study's images, the one at its path, or else one whose input has moved."""
         free = [each for each in alike if self._claims.get(each.id, study.input_path) == study.input_path]
         free.sort(key=lambda each: not _is_at(each, study))
         return next((each for each in free if _is_at(each, study) or self._has_left(each, study)), None)
 
-    def claim(self, entry: Entry, study: Study) -> Entry:
+    def claim(self, entry: Entry, study: ImagingStudy) -> Entry:
         """Keep the result for this input."""
         self._claims[entry.id] = study.input_path
         return entry
 
-    def _has_left(self, entry: Entry, study: Study) -> bool:
+    def _has_left(self, entry: Entry, study: ImagingStudy) -> bool:
         """Two inputs that both exist keep a row each, however alike. An export that grew is not two."""
         with connect(self._folder) as store:  # its own connection, as this may be a worker
             earlier = store.study(entry)
@@ -82,5 +84,30 @@ class Recognizer:
             return True
 
 
-def _is_at(entry: Entry, study: Study) -> bool:
+def _is_at(entry: Entry, study: ImagingStudy) -> bool:
     return entry.result.origin.input_path == study.input_path
+
+
+def original_image(store: ResultsStore, entry: Entry, *, with_sources: bool = False) -> Image | None:
+    """Its grey values, if they can still be had. The folder's copy is quicker, but has no DICOM sources."""
+    readers = (_from_input, _from_copy) if with_sources else (_from_copy, _from_input)
+    for read in readers:
+        with suppress(UserError, OSError):
+            if image := read(store, entry):
+                return image
+    return None
+
+
+def _from_input(store: ResultsStore, entry: Entry) -> Image | None:
+    study = store.study(entry)
+    image = study.read()
+    is_unchanged = entry.result.stamp and study.stamp() == entry.result.stamp
+    return image if is_unchanged or entry.result.was_made_from(image) else None
+
+
+def _from_copy(store: ResultsStore, entry: Entry) -> Image | None:
+    if not entry.copies.held(store.folder, name := IMAGE.format(entry.stem)):
+        return None
+    blank, copy = entry.result.geometry.blank(), read_image(store.folder / name)
+    fits = copy.volume.voxels.shape == blank.volume.voxels.shape
+    return replace(blank, volume=replace(blank.volume, voxels=copy.volume.voxels)) if fits else None

@@ -10,9 +10,8 @@ import numpy as np
 from fedlv.data.identity import Identity
 from fedlv.data.images import Image
 from fedlv.data.images.grid import NiftiGrid
-from fedlv.data.images.notes import Concern, Note
-from fedlv.data.images.volume import Volume
-from fedlv.prediction.acquisition import Acquisition
+from fedlv.data.images.image import Concern, Note, Volume
+from fedlv.prediction.studies import Acquisition
 
 # A result's files, with {} for its stem.
 MASK, IMAGE, OVERLAY, BEAT = "{}_seg.nii.gz", "{}_image.nii.gz", "{}_overlay.png", "review/{}.js"

@@ -15,7 +15,7 @@ from fedlv.errors import UserError
 from fedlv.prediction.copies import Copies
 from fedlv.prediction.history import UNKNOWN_FRAME, Decision, Entry, Version
 from fedlv.prediction.result import Result
-from fedlv.prediction.studies import Study
+from fedlv.prediction.studies import ImagingStudy
 
 STORE = "results.sqlite"
 _FORMAT_VERSION = 3
@@ -98,9 +98,9 @@ class ResultsStore:
         """Each study's stem and its input's path, in a fraction of the time that `entries` takes."""
         return self._records("SELECT json_extract(result, '$.stem', '$.origin.input_path') FROM results")
 
-    def study(self, entry: Entry) -> Study:
+    def study(self, entry: Entry) -> ImagingStudy:
         """Its input, which may list hundreds of files."""
-        return Study(**self._records("SELECT study FROM inputs WHERE id = ?", entry.id)[0])
+        return ImagingStudy(**self._records("SELECT study FROM inputs WHERE id = ?", entry.id)[0])
 
     def versions(self, entry: Entry) -> list[Version]:
         """All its versions, by number."""
@@ -128,7 +128,7 @@ class ResultsStore:
                 frame.ravel()[:] = np.frombuffer(isal_zlib.decompress(packed), np.uint8)
         return mask
 
-    def add(self, result: Result, study: Study, model: Version, copies: Copies) -> Entry:
+    def add(self, result: Result, study: ImagingStudy, model: Version, copies: Copies) -> Entry:
         """A new study. The frames of the `model`'s version are for `add_frames`."""
         with self.writing():
             row = [_json(result), _json(copies), json.dumps("")]
@@ -154,7 +154,7 @@ class ResultsStore:
         self._run("INSERT INTO decisions VALUES (?, ?)", [entry.id, _json(decision)])
         return self.entry(entry.id)
 
-    def relocate(self, entry: Entry, result: Result, study: Study) -> Entry:
+    def relocate(self, entry: Entry, result: Result, study: ImagingStudy) -> Entry:
         """Record where its input now lies, and what is now said of it."""
         with self.writing():
             self._run("UPDATE results SET result = ? WHERE id = ?", [_json(result), entry.id])

@@ -7,17 +7,17 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from fedlv.data.images.notes import listed
+from fedlv.data.images.image import listed
 from fedlv.measures.quality import Flag
 from fedlv.prediction.copies import earlier_folder
 from fedlv.prediction.history import Entry
 from fedlv.prediction.measurement import LEADING_COLUMNS, further_columns
 from fedlv.prediction.result import Origin
 from fedlv.prediction.results_store import ResultsStore
-from fedlv.prediction.table import (
+from fedlv.prediction.user_table import (
     NotATableError,
     Row,
-    Table,
+    UserTable,
     as_text,
     ascii_part,
     reads_as,
@@ -59,7 +59,9 @@ def write_table(store: ResultsStore, entries: Sequence[Entry], on_note: Callable
     others = [name for name in dict.fromkeys([*usual, *stored]) if name not in LEADING_COLUMNS]
     found, table = open_table(path, before, LEADING_COLUMNS, others, on_note)
     rows = rows_of(table, wanted)
-    if found != before and (edited := _edited(table, rows, wanted, Table(before, LEADING_COLUMNS, others))):
+    if found != before and (
+        edited := _edited(table, rows, wanted, UserTable(before, LEADING_COLUMNS, others))
+    ):
         on_note(
             f"{path}: fedlv's own cells are not read, and were written again: {listed(edited)}. The table as "
             f"it was is {keep_as_found(path)}. Decide with 'fedlv review' or 'fedlv accept'."
@@ -70,7 +72,7 @@ def write_table(store: ResultsStore, entries: Sequence[Entry], on_note: Callable
 
 
 def _place(
-    table: Table, wanted: Sequence[Cells], rows: list[list[Row]], failed: Mapping[str, Cells], before: str
+    table: UserTable, wanted: Sequence[Cells], rows: list[list[Row]], failed: Mapping[str, Cells], before: str
 ) -> None:
     """New rows come in the order of their inputs. A failure that is over leaves its row to the result."""
     spare = {  # format 1 gave no path
@@ -99,16 +101,16 @@ def _place(
 
 def open_table(
     path: Path, before: str, leading: Sequence[str], others: Sequence[str], on_note: Callable[[str], None]
-) -> tuple[str, Table]:
+) -> tuple[str, UserTable]:
     """The file's text and table. If it is none, it is set aside for the text that was written `before`."""
     try:
         text = table_text(path)
         if before and path.exists() and not text.strip():
             raise NotATableError("it was empty")
-        return text, Table(text, leading, others)
+        return text, UserTable(text, leading, others)
     except NotATableError as cause:
         on_note(f"{path} was written anew, because {cause}. The file as it was is {keep_as_found(path)}.")
-        return before, Table(before, leading, others)
+        return before, UserTable(before, leading, others)
 
 
 def keep_as_found(path: Path) -> Path:
@@ -117,7 +119,7 @@ def keep_as_found(path: Path) -> Path:
     return Path(shutil.copy2(path, earlier_folder(folder, path.name)))
 
 
-def rows_of(table: Table, studies: Sequence[Cells]) -> list[list[Row]]:
+def rows_of(table: UserTable, studies: Sequence[Cells]) -> list[list[Row]]:
     """The rows of each study, which is given by its own cells. The rest are the user's, or failures."""
     found: list[list[Row]] = [[] for _ in studies]
     free = [row for row in table.rows if not table.cell(row, "flags").startswith(Flag.UNREADABLE)]
@@ -134,12 +136,12 @@ def rows_of(table: Table, studies: Sequence[Cells]) -> list[list[Row]]:
     return found
 
 
-def _names_a_mask(table: Table, row: Row) -> bool:
+def _names_a_mask(table: UserTable, row: Row) -> bool:
     name = table.cell(row, "mask_file")
     return name.endswith("_seg.nii.gz") and name.isascii() and "?" not in name
 
 
-def _edited(table: Table, rows: list[list[Row]], wanted: Sequence[Cells], before: Table) -> list[str]:
+def _edited(table: UserTable, rows: list[list[Row]], wanted: Sequence[Cells], before: UserTable) -> list[str]:
     """The cells that say neither what was last written there, nor what is about to be."""
     edited = []
     for cells, own, earlier in zip(wanted, rows, rows_of(before, wanted), strict=True):

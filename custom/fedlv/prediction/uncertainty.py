@@ -7,10 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from fedlv.anatomy import CAVITY, Structure
-from fedlv.data.images.volume import Spacing
+from fedlv.data.images.image import Spacing
 from fedlv.learning.rules import Rules
-from fedlv.measures.doubts import Doubt, Places
-from fedlv.measures.quality import Flag
+from fedlv.measures.quality import Doubt, Flag, Places
 from fedlv.measures.volumes import failed_frames
 from fedlv.prediction.measurement import Measurement
 from fedlv.segmentation.confidence import Segmentation, Support

@@ -3,12 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from fedlv.checkpoint import Weights
-from fedlv.protocol.faults import Fault, SiteError
 from fedlv.protocol.orders import ORDERS, Order
-from fedlv.protocol.reports import FaultReport
+from fedlv.protocol.reports import Fault, FaultReport, SiteError
 from fedlv.schema import Record
 from fedlv.settings import Settings
+from fedlv.weights import Weights
 
 # Raise this with any change to an order, a report or the settings. Version 1 did not state itself.
 PROTOCOL_VERSION = 3

@@ -4,8 +4,8 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, model_validator
 
+from fedlv.anatomy import Convention
 from fedlv.histogram import BINS
-from fedlv.papillary import Convention
 from fedlv.protocol import reports
 from fedlv.schema import Record
 from fedlv.settings import Structures

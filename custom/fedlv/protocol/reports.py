@@ -1,17 +1,18 @@
 """All that a site can tell the server. The fields are bounded numbers, fixed words and keys."""
 
 from datetime import date
+from enum import StrEnum
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
+from fedlv.anatomy import SiteConvention
 from fedlv.data.cohort_summary import CohortSummary
+from fedlv.errors import UserError
 from fedlv.histogram import BINS, QUANTILES
 from fedlv.measures.means import MAX_COUNT, Count, DiceByStructure
 from fedlv.measures.model_means import ModelMeans
-from fedlv.papillary import SiteConvention
-from fedlv.protocol.faults import Fault
-from fedlv.protocol.secret_sharing import SECRET_BYTES, SHARE_BYTES
+from fedlv.protocol.secure_aggregation import SECRET_BYTES, SHARE_BYTES
 from fedlv.schema import Record
 from fedlv.settings import Settings, Structures
 
@@ -31,6 +32,38 @@ _Bytes = Annotated[
 ]
 _Key = Annotated[_Bytes, Field(min_length=SECRET_BYTES, max_length=SECRET_BYTES)]
 Signature = Annotated[_Bytes, Field(max_length=1024)]
+
+
+class Fault(StrEnum):
+    """All that the server learns of a failure. docs/deployment.md gives each one's remedy."""
+
+    OTHER_PROTOCOL = "other_protocol"
+    BAD_CONFIGURATION = "bad_configuration"
+    BAD_DATA = "bad_data"
+    TOO_FEW_SUBJECTS = "too_few_subjects"
+    TOO_FEW_STEPS = "too_few_steps"
+    TOO_FEW_SITES = "too_few_sites"
+    NOT_APPROVED = "not_approved"
+    BEYOND_APPROVAL = "beyond_approval"
+    BAD_KEY = "bad_key"
+    DATA_CHANGED = "data_changed"
+    SETTINGS_CHANGED = "settings_changed"
+    MIS_SPLIT = "mis_split"
+    STATE_LOST = "state_lost"
+    SIMULATION_ONLY = "simulation_only"
+    DIVERGED = "diverged"
+    DISK_FULL = "disk_full"
+    OUT_OF_MEMORY = "out_of_memory"
+    ABORTED = "aborted"
+    INTERNAL_ERROR = "internal_error"
+
+
+class SiteError(UserError):
+    """The message stays at the site; only `fault` goes to the server."""
+
+    def __init__(self, fault: Fault, message: str) -> None:
+        super().__init__(message)
+        self.fault = fault
 
 
 class HistogramReport(Record):

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from fedlv.anatomy import Structure
-from fedlv.measures.indices import Index, indices_of
 from fedlv.measures.intervals import Estimate, agreement, bootstrap_mean, by_subject
-from fedlv.measures.scan_scores import ScanScore, learnt_structures
-from fedlv.measures.scores import distances, errors, measured_by_all, overlaps
-from fedlv.report.wording import TextTable, figure, heading, with_interval
+from fedlv.measures.scores import Index, ScanScore, indices_of, learnt_structures
+from fedlv.measures.summaries import distances, errors, measured_by_all, overlaps
+from fedlv.report.presentation import TextTable, figure, heading, with_interval
 
 _MEAN, _BIAS, _LOWER, _UPPER, _ERROR = "mean", "bias", "lower_limit", "upper_limit", "mean_absolute_error"
 
@@ -20,7 +19,7 @@ _INTERVALS = (
 
 
 @dataclass(frozen=True)
-class Finding:
+class Statistics:
     """The statistics of one measure, over `count` of the `total` scans or subjects labelled for it."""
 
     key: str
@@ -55,7 +54,7 @@ class Finding:
         return [self.title, f"{self.count} of {self.total}", *shown]
 
 
-def findings(scores: Sequence[ScanScore]) -> tuple[list[Finding], list[Finding]]:
+def findings(scores: Sequence[ScanScore]) -> tuple[list[Statistics], list[Statistics]]:
     """The Dice and HD95 of each structure that the model learnt, and the agreement of each of its indices."""
     structures = learnt_structures(scores)
     return (
@@ -64,17 +63,17 @@ def findings(scores: Sequence[ScanScore]) -> tuple[list[Finding], list[Finding]]
     )
 
 
-def _outline(structure: Structure, scores: Sequence[ScanScore]) -> Iterator[Finding]:
+def _outline(structure: Structure, scores: Sequence[ScanScore]) -> Iterator[Statistics]:
     for key, title, values in (("dice", "Dice", overlaps), ("hd95_mm", "HD95, mm", distances)):
         own = values(structure.name, scores)
         measured = measured_by_all(own)
         mean = {_MEAN: bootstrap_mean(by_subject(measured))}
-        yield Finding(
+        yield Statistics(
             f"{structure.name}_{key}", f"{heading(structure.title)} {title}", len(measured), len(own), mean
         )
 
 
-def _agreement(index: Index, scores: Sequence[ScanScore]) -> Finding:
+def _agreement(index: Index, scores: Sequence[ScanScore]) -> Statistics:
     readings = index.readings(scores).values()
     differences = [each.model - each.reference for each in readings if each.model is not None]
     statistics: dict[str, Estimate | None] = dict.fromkeys((_BIAS, _LOWER, _UPPER, _ERROR))
@@ -85,7 +84,7 @@ def _agreement(index: Index, scores: Sequence[ScanScore]) -> Finding:
         )
         statistics = {_BIAS: found.bias, _LOWER: found.lower, _UPPER: found.upper, _ERROR: error}
     title = f"{heading(index.title)}, {index.unit}"
-    return Finding(f"{index.key}_{index.unit}", title, len(differences), len(readings), statistics)
+    return Statistics(f"{index.key}_{index.unit}", title, len(differences), len(readings), statistics)
 
 
 def agreement_tables(scores: Sequence[ScanScore], *, intervals: bool = True) -> list[TextTable]:

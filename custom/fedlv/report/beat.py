@@ -11,10 +11,9 @@ from PIL.Image import fromarray
 
 from fedlv.anatomy import CAVITY, Structure
 from fedlv.data.images import Image
-from fedlv.data.images.volume import volume_ml
+from fedlv.data.images.image import volume_ml
 from fedlv.report.bullseye import bullseye
-from fedlv.report.outlines import outlines_of
-from fedlv.report.overlays import around_mask
+from fedlv.report.overlays import around_mask, outlines_of
 
 _MAX_TILE_PIXELS = 256
 _MAX_SHEET_PIXELS = 2**25

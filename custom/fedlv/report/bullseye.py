@@ -7,8 +7,7 @@ from matplotlib import colormaps
 from matplotlib.colors import to_hex
 
 from fedlv.measures.thickness import LEVELS, SEGMENTS
-from fedlv.report.html import render
-from fedlv.report.wording import figure
+from fedlv.report.presentation import figure, render
 
 _RADII = (100, 72, 44, 12)
 _FULL_SCALE_MM = 20

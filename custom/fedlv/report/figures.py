@@ -12,10 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from fedlv.anatomy import structures_named
-from fedlv.measures.indices import Index, Reading
 from fedlv.measures.intervals import Agreement, agreement
-from fedlv.measures.scan_scores import Case
-from fedlv.report.wording import heading
+from fedlv.measures.scores import Case, Index, Reading
+from fedlv.report.presentation import heading
 
 _MAX_LEGEND_ENTRIES = 12
 _MAX_COLUMNS = 4

@@ -5,14 +5,14 @@ import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
+from contourpy import contour_generator
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from fedlv.anatomy import CAVITY, STRUCTURES, structures_named
-from fedlv.data.images.volume import TOWARDS_APEX, Spacing
+from fedlv.data.images.image import TOWARDS_APEX, Spacing, box_around
 from fedlv.report.figures import png
-from fedlv.report.outlines import outlines_of
 
 _MARGIN_MM = 25
 _WIDTH_INCHES, _GAP_INCHES = 12, 0.1
@@ -120,3 +120,19 @@ def _draw_curve(
         panel.annotate(
             name, (times[frame], curve[frame]), xytext=(0, 6), textcoords="offset points", ha="center"
         )
+
+
+def outlines_of(region: np.ndarray) -> list[np.ndarray]:
+    """The corners (column, row) of each closed line around a boolean (rows, columns) region."""
+    if not region.any():
+        return []
+    _, rows, columns = box = box_around(region, 0)
+    padded = np.zeros(np.add(region[box].shape, 2))
+    padded[1:-1, 1:-1] = region[box]
+    origin = (columns.start - 1, rows.start - 1)
+    return [_corners(np.asarray(line)) + origin for line in contour_generator(z=padded).lines(0.5)]
+
+
+def _corners(line: np.ndarray) -> np.ndarray:
+    steps = line[1:] - line[:-1]
+    return line[np.concatenate([[True], (steps[1:] != steps[:-1]).any(axis=1), [True]])]

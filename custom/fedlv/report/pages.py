@@ -8,19 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from fedlv.anatomy import CAVITY, MYOCARDIUM, structures_named
+from fedlv.anatomy import convention_in, papillary_note, structures_named
 from fedlv.errors import UserError
-from fedlv.files import read_json
+from fedlv.files import read_json, write_keeping_earlier
 from fedlv.hospital.state import SiteState
-from fedlv.measures.indices import indices_of
-from fedlv.measures.scan_scores import ScanScore, learnt_structures
-from fedlv.measures.scores import summarise_models
-from fedlv.papillary import convention_in, papillary_note
+from fedlv.measures.scores import ScanScore, indices_of, learnt_structures
+from fedlv.measures.summaries import summarise_models
+from fedlv.migrations.study_results import labelled_structures
 from fedlv.report import figures
 from fedlv.report.agreement_tables import agreement_tables, scans_table
-from fedlv.report.evaluation import EVALUATION, Evaluation
-from fedlv.report.html import PAGE, write_page
-from fedlv.report.methods import aggregation_note, draft_methods, exposure_note, papillary_note_of
+from fedlv.report.evaluation_folder import EVALUATION, Evaluation
+from fedlv.report.methods_text import aggregation_note, draft_methods, exposure_note, papillary_note_of
 from fedlv.report.overlays import overlay_sheet
 from fedlv.report.paper import (
     agreement_gaps,
@@ -30,9 +28,9 @@ from fedlv.report.paper import (
     paired_tables,
     write_paper,
 )
-from fedlv.report.revisions import write_keeping_earlier
+from fedlv.report.presentation import PAGE, TextTable, write_page
 from fedlv.report.score_tables import ScoreSheet
-from fedlv.report.wording import TextTable
+from fedlv.settings import Settings
 from fedlv.workers import in_order, workers_for
 
 _OUTCOMES = {
@@ -85,7 +83,7 @@ def write_federation_page(folder: Path) -> Path:
         "federation.html",
         results=results,
         phantom=results["phantom"],
-        centralised="centralised" in (settings.get("method"), settings.get("workflow")),
+        centralised=Settings.from_stored(settings).method == "centralised",
         aggregation=aggregation_note(results),
         papillary_note=papillary_note_of(results),
         captions=captions,
@@ -109,9 +107,7 @@ def _attendance(results: Mapping[str, Any]) -> TextTable:
     for name in results["settings"]["sites"]:
         rounds = _ranges([each["number"] for each in results["rounds"] if name in each["sites"]])
         if site := results["sites"].get(name):
-            # fedlv 0.1.0 knew only these two structures.
-            labelled = site.get("structures") or [CAVITY.name, *[MYOCARDIUM.name] * site["labels_myocardium"]]
-            labels = ", ".join(each.title for each in structures_named(labelled))
+            labels = ", ".join(each.title for each in structures_named(labelled_structures(site)))
             outcome = _OUTCOMES[site["fine_tuning"]["kept_fine_tuned"]]
             rows.append([name, str(site["training_subjects"]), labels, rounds, outcome])
         else:

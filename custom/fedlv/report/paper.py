@@ -8,13 +8,12 @@ from typing import Any
 
 from fedlv.anatomy import structures_named
 from fedlv.files import write_bytes, write_csv
-from fedlv.measures.indices import Index, indices_of
 from fedlv.measures.intervals import Agreement, Estimate, agreement_of, mean_interval
 from fedlv.measures.means import Bias, Spread
 from fedlv.measures.model_means import MeanError, ModelMeans
-from fedlv.measures.scan_scores import columns_of
+from fedlv.measures.scores import Index, columns_of, indices_of
+from fedlv.report.presentation import FLOOR_NOTE, TextTable, figure, heading, with_interval
 from fedlv.report.score_tables import TOTAL, WITHHELD, ScoreSheet
-from fedlv.report.wording import FLOOR_NOTE, TextTable, figure, heading, with_interval
 
 _Row = dict[str, Any]
 _LEFT_OUT = "Sites left out"

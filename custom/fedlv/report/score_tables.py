@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from fedlv.anatomy import Structure, structures_named
-from fedlv.measures.indices import Index, indices_of
-from fedlv.measures.model_means import MeanError, ModelMeans, StructureMeans, pool_models, stored_means
-from fedlv.report.wording import FLOOR_NOTE, TextTable, heading
+from fedlv.measures.model_means import MeanError, ModelMeans, StructureMeans, pool_models
+from fedlv.measures.scores import Index, indices_of
+from fedlv.migrations.study_results import stored_means
+from fedlv.report.presentation import FLOOR_NOTE, TextTable, heading
 
 TOTAL = "all scans"
 WITHHELD, NOT_LABELLED, NOT_LEARNT, MISSED = "withheld", "not labelled", "not learnt", "missed"

@@ -8,7 +8,7 @@ from scipy import ndimage
 from skimage.draw import polygon2mask
 
 from fedlv.anatomy import BACKGROUND, CAVITY, STRUCTURES, Structure, structures_named
-from fedlv.data.images.volume import box_around
+from fedlv.data.images.image import box_around
 
 _SMOOTHING_PIXELS = 1.2
 _MARGIN = 3

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fedlv.data.images.long_axes import LongAxis
+from fedlv.data.images.dicom import LongAxis
 from fedlv.errors import UserError
-from fedlv.prediction.originals import original_image
+from fedlv.prediction.recognition import original_image
 from fedlv.prediction.result import Geometry
 from fedlv.prediction.results_store import connect
 

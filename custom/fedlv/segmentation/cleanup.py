@@ -7,7 +7,7 @@ from scipy import ndimage
 from skimage.measure import label as label_components
 
 from fedlv.anatomy import CAVITY, Structure
-from fedlv.data.images.volume import box_around
+from fedlv.data.images.image import box_around
 
 _IN_PLANE = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0), (0, 0)))
 _CRUMB = 0.2  # of the largest piece in its slice; the right ventricle's base can truly be two pieces

@@ -7,8 +7,7 @@ import numpy as np
 from fedlv.anatomy import CAVITY, MYOCARDIUM, RIGHT_VENTRICLE, Structure
 from fedlv.learning.package import Description
 from fedlv.learning.rules import Rules
-from fedlv.measures.coverage import apex_comes_first
-from fedlv.measures.volumes import WHOLE_BEAT_FRAMES
+from fedlv.measures.volumes import WHOLE_BEAT_FRAMES, apex_comes_first
 from fedlv.segmentation.cleanup import rim_of
 from fedlv.segmentation.confidence import Support
 

@@ -3,10 +3,10 @@
 import numpy as np
 import torch
 
-from fedlv.checkpoint import Weights
 from fedlv.learning.device import mixed_precision
 from fedlv.learning.network import set_weights
 from fedlv.learning.package import NetworkDescription
+from fedlv.weights import Weights
 
 Mirror = tuple[int, ...]  # the axes that a view reverses: -2 for rows, -1 for columns
 _PIXELS_PER_BATCH = 16 * 96 * 96

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 from skimage.feature import peak_local_max
 
-from fedlv.data.images.volume import Spacing, Volume
+from fedlv.data.images.image import Spacing, Volume
 from fedlv.histogram import to_levels
 from fedlv.learning.crops import Box, Point, cavity_centre
 from fedlv.learning.package import Description

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from fedlv.anatomy import CAVITY, RIGHT_VENTRICLE, Structure
-from fedlv.data.images.volume import Volume, box_around, volume_ml
+from fedlv.data.images.image import Volume, box_around, volume_ml
 from fedlv.learning.crops import Box, Point, content_box
 from fedlv.learning.package import Model
 from fedlv.measures.volumes import WHOLE_BEAT_FRAMES

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedlv.data.images.volume import Volume, box_around
+from fedlv.data.images.image import Volume, box_around
 from fedlv.learning.crops import Box, Window, cavity_centre
 from fedlv.learning.package import Description
 from fedlv.measures.volumes import WHOLE_BEAT_FRAMES

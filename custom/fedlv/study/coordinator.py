@@ -1,30 +1,30 @@
 """The five steps, from the server's side, over an `ask` function."""
 
+from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fedlv.checkpoint import Weights
+from fedlv.anatomy import common_convention, convention_in
 from fedlv.errors import UserError
-from fedlv.files import read_json, write_json
+from fedlv.files import exclusive, read_json, write_json
 from fedlv.histogram import BANDS, coarse, from_bands, histogram_from
-from fedlv.learning.amplitude import mean_amplitude
+from fedlv.learning.crops import mean_amplitude
 from fedlv.learning.package import Model, preprocessing_for
 from fedlv.methods import method_for
-from fedlv.papillary import common_convention, convention_in
 from fedlv.protocol import orders, reports
-from fedlv.protocol.masks import is_masked, shares_histogram
 from fedlv.protocol.message import RefusedError
-from fedlv.protocol.updates import range_problem
-from fedlv.study.averaging import Aggregator
-from fedlv.study.monitor import Monitor
-from fedlv.study.record import Study, StudyFolder
-from fedlv.study.results import results_of
+from fedlv.protocol.secure_aggregation import is_masked, shares_histogram
+from fedlv.settings import Settings
+from fedlv.study.averaging import Aggregator, SecureSum
+from fedlv.study.record import StudyFolder, StudyRecord
+from fedlv.study.reporting import Monitor, results_of
 from fedlv.study.roster import Ask, Roster
-from fedlv.study.secure_sum import SecureSum
 from fedlv.study.training import Training, from_last_round
 from fedlv.study.warm_start import continued, read_start
+from fedlv.weights import Weights, range_problem
 
 
 class Coordinator:
@@ -35,7 +35,7 @@ class Coordinator:
 
     def __init__(
         self,
-        study: Study,
+        study: StudyRecord,
         folder: StudyFolder,
         ask: Ask,
         monitor: Monitor,
@@ -192,3 +192,38 @@ class Coordinator:
 
     def _show(self, phase: str) -> None:
         self._monitor.phase(phase, self._history, self._method.rounds())
+
+
+def conduct(
+    steps: Callable[[Coordinator], None],
+    folder: StudyFolder,
+    settings: Settings,
+    ask: Ask,
+    *,
+    histograms: Aggregator,
+    weights: Aggregator,
+    log: Callable[[str], None],
+    start: Path | None = None,
+) -> None:
+    """Take the study through `steps`, unless it is finished. A failure is a `UserError`."""
+    folder.server.mkdir(parents=True, exist_ok=True)
+    # NVFlare would run a job that was submitted twice side by side with itself.
+    with exclusive(folder.server), closing(Monitor(folder, log)) as monitor:
+        try:
+            study = StudyRecord.resume(folder, settings)
+            if kept := settings.differences(study.history.settings):
+                log(f"The defaults have changed, and this study keeps its own: {'; '.join(kept)}.")
+            coordinator = Coordinator(
+                study, folder, ask, monitor, histograms=histograms, weights=weights, start=start
+            )
+            if folder.results.exists() and not study.extended:
+                coordinator.confirm_unchanged()
+            else:
+                steps(coordinator)
+            monitor.phase("finished", study.history, len(study.history.rounds))
+        except (UserError, OSError) as error:
+            reason = (
+                f"The server cannot write: {error.strerror}." if isinstance(error, OSError) else str(error)
+            )
+            monitor.failed(reason)
+            raise UserError(reason) from None

@@ -1,6 +1,7 @@
-"""All that the server knows about a study, checkpointed after every round, and its folder."""
+"""All that the server knows about a study, checkpointed after every round; its progress, and its folder."""
 
 import shutil
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,14 +9,17 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from fedlv import format_1, format_2
-from fedlv.checkpoint import Weights, load_checkpoint, save_checkpoint
 from fedlv.errors import UserError
 from fedlv.files import read_json, write_bytes
 from fedlv.measures.means import DiceByStructure, pool_dice
 from fedlv.methods import method_for
+from fedlv.migrations.study_settings import stored_history
 from fedlv.protocol.reports import HistogramReport
 from fedlv.settings import Settings
+from fedlv.weights import Weights, load_checkpoint, save_checkpoint
+
+POLL_SECONDS = 1.0
+_FRESH_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ class StudyFolder:
 
     @property
     def checkpoint(self) -> Path:
-        """The `Study`."""
+        """The `StudyRecord`."""
         return self.server / "checkpoint.safetensors"
 
     @property
@@ -126,7 +130,7 @@ class History(BaseModel):
 
 
 @dataclass
-class Study:
+class StudyRecord:
     """`weights` are those of the last round, and `best` those that validated best."""
 
     settings: Settings
@@ -136,7 +140,7 @@ class Study:
     extended: bool = False  # it has just been given more rounds
 
     @classmethod
-    def resume(cls, folder: StudyFolder, settings: Settings, *, inherit: Iterable[str] = ()) -> "Study":
+    def resume(cls, folder: StudyFolder, settings: Settings, *, inherit: Iterable[str] = ()) -> "StudyRecord":
         """The study in `folder`, with its own settings whatever the defaults have become, or a new one.
 
         It also keeps its own values for the settings in `inherit`. Of the rest, `rounds` may have grown.
@@ -148,9 +152,7 @@ class Study:
                 )
             return cls(settings, History(settings=settings.identity(), chosen=list(settings.chosen())))
         groups, record = load_checkpoint(folder.checkpoint)
-        history = History.model_validate(
-            format_2.history(record if "chosen" in record else format_1.history(record))
-        )
+        history = History.model_validate(stored_history(record))
         stored = Settings.from_stored(history.settings)
         asked_for_rounds = "rounds" in settings.model_fields_set
         settings = settings.changed(**stored.model_dump(include=set(inherit)))
@@ -178,3 +180,43 @@ class Study:
         """Replace the checkpoint."""
         groups = {"weights": self.weights, "best": self.best}
         save_checkpoint(folder.checkpoint, groups, self.history.model_dump(mode="json"))
+
+
+class Progress(BaseModel):
+    """The content of progress.json. `reason` is set once the study has failed."""
+
+    phase: str = "starting"
+    round: int = 0
+    rounds: int = 0
+    dice: float | None = None
+    seconds_left: float | None = None
+    reason: str | None = None
+
+    @classmethod
+    def read(cls, path: Path) -> "Progress":
+        """A study with no such file is still starting."""
+        return cls.model_validate_json(path.read_bytes()) if path.exists() else cls()
+
+    def __str__(self) -> str:
+        parts = [self.phase.replace("_", "-")]
+        if self.round:
+            parts.append(f"round {self.round}/{self.rounds}")
+        if self.dice is not None:
+            parts.append(f"validation Dice {self.dice:.3f}")
+        if self.seconds_left is not None and not self.reason:
+            parts.append("{}:{:02d} of training left".format(*divmod(int(self.seconds_left), 60)))
+        return " | ".join([*parts, self.reason] if self.reason else parts)
+
+
+class StudyFailed(UserError):
+    """`site_logs` are on this machine, so the detail that the server never saw can be shown."""
+
+    def __init__(self, reason: str, site_logs: Iterable[Path] = ()) -> None:
+        details = [
+            f"{log} ends: {log.read_text().splitlines()[-1]}"
+            for log in site_logs
+            if log.stat().st_size and time.time() - log.stat().st_mtime < _FRESH_SECONDS
+        ]
+        super().__init__(
+            "\n".join([reason, *details, "Once that is put right, the same command continues the study."])
+        )

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from fedlv.checkpoint import Weights
 from fedlv.errors import UserError
 from fedlv.protocol.message import Message, RefusedError, order_message, read_report
 from fedlv.protocol.orders import Order
 from fedlv.settings import Settings
+from fedlv.weights import Weights
 
 # All that a study needs of a network. It delivers each site's message, and yields every one of those sites
 # once, in any order: with its answer, or with words for why there is none, such as "is not connected".

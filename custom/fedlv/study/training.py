@@ -3,19 +3,18 @@
 import time
 from collections.abc import Callable, Sequence
 
-from fedlv.checkpoint import Weights
 from fedlv.errors import UserError
 from fedlv.measures.means import DiceByStructure
 from fedlv.methods import method_for
 from fedlv.protocol import orders
-from fedlv.protocol.masks import is_masked, premise_of
 from fedlv.protocol.message import RefusedError
 from fedlv.protocol.reports import TrainingReport
-from fedlv.study.averaging import Aggregator
-from fedlv.study.monitor import Monitor
-from fedlv.study.record import History, Round, Study, StudyFolder
+from fedlv.protocol.secure_aggregation import is_masked, premise_of
+from fedlv.study.averaging import Aggregator, SecureSum
+from fedlv.study.record import History, Round, StudyFolder, StudyRecord
+from fedlv.study.reporting import Monitor
 from fedlv.study.roster import Roster
-from fedlv.study.secure_sum import SecureSum
+from fedlv.weights import Weights
 
 _MAX_SLICES_IN_A_SCAN = 1000
 
@@ -32,7 +31,12 @@ class Training:
     """The rounds that `study` has yet to make. Each is checkpointed in `folder`."""
 
     def __init__(
-        self, study: Study, folder: StudyFolder, roster: Roster, monitor: Monitor, aggregator: Aggregator
+        self,
+        study: StudyRecord,
+        folder: StudyFolder,
+        roster: Roster,
+        monitor: Monitor,
+        aggregator: Aggregator,
     ) -> None:
         self._study, self._history, self._folder = study, study.history, folder
         self._roster, self._monitor, self._aggregator = roster, monitor, aggregator

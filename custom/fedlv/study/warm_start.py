@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load
 
-from fedlv.checkpoint import Weights
 from fedlv.errors import UserError
 from fedlv.files import read_json
 from fedlv.learning.package import Description, Model
 from fedlv.settings import Settings
+from fedlv.weights import Weights
 
 START_FOLDER = "config/start"  # in an app: the model package that a study starts from
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from fedlv.data.images.dicom_images import DicomImage
 from fedlv.data.images.dicom_takes import Take
-from fedlv.data.images.notes import Concern, Note
+from fedlv.data.images.image import Concern, Note
 
 _MAX_HOLE = 0.11  # of the beat; the frames around a longer hole may both be far from ED or ES
 _MAX_MISSING_TAIL = 0.3  # prospective gating stops early, and its first frame is then end-diastole

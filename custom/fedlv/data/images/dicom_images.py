@@ -12,9 +12,8 @@ from pydicom import Dataset
 
 from fedlv.data.archives import archive_problem, exists, is_file, size_of
 from fedlv.data.images.dicom_files import is_dicom, read_header
-from fedlv.data.images.dicom_kinds import Kind
-from fedlv.data.images.dicom_tags import PATIENT, SITTING, TAGS, Elements
-from fedlv.data.images.volume import BEAT_RANGE_MS, MAX_PLANES
+from fedlv.data.images.dicom_tags import PATIENT, SITTING, TAGS, Elements, Kind
+from fedlv.data.images.image import BEAT_RANGE_MS, MAX_PLANES
 from fedlv.errors import UserError
 
 MAX_FILES = 50_000
@@ -52,7 +51,7 @@ class DicomImage:
 
     @cached_property
     def plane(self) -> np.ndarray:
-        """The plane, as planes.py defines one, of the transposed pixel array."""
+        """The plane, as dicom_grid.py defines one, of the transposed pixel array."""
         return np.column_stack([*(self.orientation.T * self.pixel_spacing[::-1]).T, self.position])
 
     @cached_property

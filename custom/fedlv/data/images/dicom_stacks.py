@@ -9,8 +9,7 @@ import numpy as np
 
 from fedlv.data.images.dicom_beats import Beat, usual_beat
 from fedlv.data.images.dicom_takes import Take
-from fedlv.data.images.notes import Concern, listed
-from fedlv.data.images.volume import SHORT_AXIS_COSINE, TOWARDS_APEX
+from fedlv.data.images.image import SHORT_AXIS_COSINE, TOWARDS_APEX, Concern, listed
 from fedlv.errors import UserError
 
 MIN_SLICES = 3

@@ -1,4 +1,4 @@
-"""Where a volume's voxels lie, and NIfTI files written on that grid."""
+"""Where a volume's voxels lie: NIfTI files written on that grid, and ED and ES stacks that share one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +9,8 @@ import nibabel as nib
 import numpy as np
 from isal.igzip import IGzipFile
 
+from fedlv.data.images.image import Image, Volume
+from fedlv.errors import UserError
 from fedlv.files import atomic_writer
 
 # DICOM and ITK count towards the left, back and head; NIfTI towards the right, front and head.
@@ -53,3 +55,22 @@ class NiftiGrid:
         # With no name or time in the gzip header, the same array always gives the same bytes.
         with atomic_writer(path) as file, IGzipFile("", "wb", 1, file, mtime=0) as packed:
             kind(stored, None, self.header, dtype=stored.dtype).to_stream(packed)
+
+
+def paired(*phases: Image) -> Image:
+    """Some data sets keep only the slices that show the heart; the shallower stack gets blank ones."""
+    stacks, spacing = [each.volume.voxels for each in phases], phases[0].volume.spacing
+    if any(len(each) > 1 or each.shape[2:] != stacks[0].shape[2:] for each in stacks) or not np.allclose(
+        spacing, phases[1].volume.spacing, rtol=1e-3
+    ):
+        raise UserError(
+            "its ED and ES files are not two stacks on one grid. Give each as an argument of its own."
+        )
+    voxels = np.full(
+        (2, max(each.shape[1] for each in stacks), *stacks[0].shape[2:]), min(map(np.min, stacks))
+    )
+    for frame, (stack,) in zip(voxels, stacks, strict=True):
+        frame[: len(stack)] = stack
+    affine = max(phases, key=lambda each: each.volume.voxels.shape[1]).affine
+    grid = NiftiGrid.of(affine[:, [1, 2, 0, 3]], (*voxels.shape[2:], voxels.shape[1], 2), slice_axis=2)
+    return Image(Volume(voxels, spacing), affine, grid)

@@ -7,8 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from fedlv.data.images.grid import NiftiGrid, volume_axes
-from fedlv.data.images.image import Image
-from fedlv.data.images.volume import Volume, check_size, check_spacing, check_volume_size, without_non_finite
+from fedlv.data.images.image import (
+    Image,
+    Volume,
+    check_size,
+    check_spacing,
+    check_volume_size,
+    without_non_finite,
+)
 from fedlv.errors import UserError
 
 ITK_SUFFIX = re.compile(r"\.(nrrd|nhdr|mha|mhd)$", re.IGNORECASE)

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from fedlv.data.images.notes import Concern, Note
-from fedlv.data.images.volume import ASK_FOR_DICOM, Volume
+from fedlv.data.images.image import ASK_FOR_DICOM, Concern, Note, Volume
 from fedlv.errors import UserError
 
 _SIDE = 40  # pictures are compared at about this many pixels a side, which averages the noise away

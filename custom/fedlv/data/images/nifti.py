@@ -17,7 +17,7 @@ from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
 
 from fedlv.data.images.grid import FLIP_LPS_RAS, NiftiGrid, volume_axes
-from fedlv.data.images.volume import (
+from fedlv.data.images.image import (
     ASK_FOR_DICOM,
     BEAT_RANGE_MS,
     Spacing,

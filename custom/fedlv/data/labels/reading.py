@@ -11,16 +11,14 @@ from pydicom import Dataset, dcmread
 from fedlv.data.archives import open_file
 from fedlv.data.folder import volume_stem
 from fedlv.data.images import Image, read_image
-from fedlv.data.labels.contour_text import text_regions
-from fedlv.data.labels.cvi42 import cvi42_regions, read_workspace, short_axis_images
-from fedlv.data.labels.dicom_seg import seg_regions
-from fedlv.data.labels.files import FORMATS, contour_format, find_labels, not_read
+from fedlv.data.labels.contour_files import cvi42_regions, read_workspace, short_axis_images, text_regions
+from fedlv.data.labels.dicom_objects import rtstruct_regions, seg_regions
+from fedlv.data.labels.finding import FORMATS, contour_format, find_labels, not_read
 from fedlv.data.labels.legend import Legend
 from fedlv.data.labels.marking import Labels
-from fedlv.data.labels.masks import MaskFile
-from fedlv.data.labels.planes import Slices
-from fedlv.data.labels.rtstruct import rtstruct_regions
+from fedlv.data.labels.mask_files import MaskFile
 from fedlv.data.labels.segments import Region, compose
+from fedlv.data.labels.slices import Slices
 from fedlv.errors import UserError
 
 _DICOM_READERS = {"SEG": seg_regions, "RTSTRUCT": rtstruct_regions}

@@ -10,9 +10,8 @@ import numpy as np
 
 from fedlv.anatomy import CAVITY, MYOCARDIUM, RIGHT_VENTRICLE, STRUCTURES
 from fedlv.data.images import Image
-from fedlv.data.labels.coverage import from_first_to_last
 from fedlv.data.labels.legend import EPICARDIUM, IGNORE, Legend, legend_of, meaning_of
-from fedlv.data.labels.marking import Labels, Moment
+from fedlv.data.labels.marking import Labels, Moment, from_first_to_last
 from fedlv.data.text import plain_key
 from fedlv.errors import UserError
 

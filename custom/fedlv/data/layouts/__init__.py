@@ -5,13 +5,12 @@ from pathlib import Path
 from fedlv.data.archives import is_archive
 from fedlv.data.config import SiteConfig
 from fedlv.data.folder import VolumeIndex, find_path, walk_files
-from fedlv.data.images.notes import listed
-from fedlv.data.layouts.acdc import list_acdc
+from fedlv.data.images.image import listed
 from fedlv.data.layouts.cases import list_cases
-from fedlv.data.layouts.listing import HOW_TO_LABEL, Listing
-from fedlv.data.layouts.mnms import list_mnms, list_mnms2
+from fedlv.data.layouts.challenges import list_acdc, list_mnms, list_mnms2
 from fedlv.data.layouts.nnunet import list_nnunet
 from fedlv.data.layouts.patients import list_patients
+from fedlv.data.scan import HOW_TO_LABEL, Listing
 from fedlv.errors import UserError
 
 

@@ -9,8 +9,7 @@ from fedlv.data.archives import is_folder
 from fedlv.data.config import SiteConfig
 from fedlv.data.folder import find_path, volume_stem
 from fedlv.data.labels.legend import legend_of, overridden
-from fedlv.data.layouts.listing import Listing, phase_named
-from fedlv.data.scan import EVERY_PHASE, Scan
+from fedlv.data.scan import EVERY_PHASE, Listing, Scan, phase_named
 from fedlv.data.text import plain_key, plain_name, read_table, whole_number
 from fedlv.errors import UserError, suggest
 

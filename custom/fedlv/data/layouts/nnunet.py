@@ -8,8 +8,7 @@ from fedlv.anatomy import CAVITY, MYOCARDIUM
 from fedlv.data.config import SiteConfig
 from fedlv.data.folder import VolumeIndex, find_path
 from fedlv.data.labels.legend import EPICARDIUM, Legend, is_papillary, meaning_of, overridden
-from fedlv.data.layouts.listing import HOW_TO_LABEL, Listing, phase_named
-from fedlv.data.scan import UNKNOWN_PHASE, Scan
+from fedlv.data.scan import HOW_TO_LABEL, UNKNOWN_PHASE, Listing, Scan, phase_named
 from fedlv.data.text import read_json_object, unique_keys, whole_number
 from fedlv.errors import UserError
 

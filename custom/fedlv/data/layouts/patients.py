@@ -18,11 +18,10 @@ from fedlv.data.images.dicom_images import read_export
 from fedlv.data.images.dicom_stacks import short_axis_stack
 from fedlv.data.images.dicom_tags import PATIENT, TAGS, Elements
 from fedlv.data.images.dicom_takes import find_takes
-from fedlv.data.images.notes import listed
-from fedlv.data.labels.files import may_hold_labels
+from fedlv.data.images.image import listed
+from fedlv.data.labels.finding import may_hold_labels
 from fedlv.data.labels.legend import legend_of, overridden
-from fedlv.data.layouts.listing import Listing
-from fedlv.data.scan import EVERY_PHASE, Scan
+from fedlv.data.scan import EVERY_PHASE, Listing, Scan
 from fedlv.errors import UserError
 
 _TAGS = [

@@ -66,16 +66,16 @@ def released_folder(model, scans, out, script, commit):
 
 
 def test_a_folder_of_the_first_release_keeps_its_results(model, heart, tmp_path):
-    # With a blank slice past the base, so that today's rule adds no flag, which would earn a row of its own.
     scan = tmp_path / "scans/heart.nii.gz"
-    save_nifti(np.pad(heart[0].voxels[0], ((1, 0), (0, 0), (0, 0))), heart[0].spacing, scan)
+    save_nifti(heart[0].voxels[0], heart[0].spacing, scan)
     out, later, edited = tmp_path / "out", tmp_path / "later.nii.gz", shutil.copy(scan, tmp_path)
     released_folder(model, [scan, edited, later], out, 'predict("model", scans, out)', RELEASE)
-    rewrite(out / "heart-2_seg.nii.gz", lambda mask: mask * (np.arange(11) != 1).astype(np.uint8))
+    rewrite(out / "heart-2_seg.nii.gz", lambda mask: mask * (np.arange(10) != 0).astype(np.uint8))
     files, before = contents(out, "heart*"), load_csv(out / "measurements.csv")
     predict(model, [scan, edited, shutil.copy(scan, later)], out)
     after = load_csv(out / "measurements.csv")
     assert files.items() <= contents(out).items() and after[2]["lv_ml"]
+    assert before[0].pop("flags") == "" and after[0]["flags"].startswith("misses_base")  # a newer rule
     assert all(old.items() <= new.items() for old, new in zip(before[:2], after, strict=False))
     assert [row["mask_file"] for row in after] == [
         f"{stem}_seg.nii.gz" for stem in ("heart", "heart-2", "later")

@@ -135,6 +135,8 @@ class Placer:
         recognizer, model = self._drafter.recognizer, draft.model
         same = (each for each in draft.alike if recognizer.is_current(each) or _is_same(each.model, model))
         if entry := recognizer.choose(study, same):
+            if model and not recognizer.is_current(entry):
+                entry = self._flagged_anew(entry, model.measurement)
             return self.keep(entry, study, draft.result).present.measurement, False
         if not model:  # another input of this batch has claimed the result since
             return self.place(study, self._drafter.attempt(study, draft.result.stamp))
@@ -154,6 +156,14 @@ class Placer:
         self._names |= {name.casefold() for name in paths}
         move_in(self._store, entry.id, paths, new)
         return model.measurement, True
+
+    def _flagged_anew(self, entry: Entry, today: Measurement) -> Entry:
+        """A newer fedlv may doubt the same mask for more reasons. A second row would count it twice."""
+        before = entry.model.measurement
+        known = {flag.partition(":")[0] for flag in before.flags}
+        if not (flags := [flag for flag in today.flags if flag.partition(":")[0] not in known]):
+            return entry
+        return self._store.reflag(entry, (*before.flags, *flags), today.doubts)
 
     def _indexed_anew(self, entry: Entry) -> Entry:
         """A height or weight changes the numbers, but not the mask, so an acceptance is carried over."""
@@ -190,11 +200,10 @@ class Placer:
 
 
 def _is_same(earlier: Version, model: Version | None) -> bool:
-    """Whether another version of fedlv left just what this one would, so that one row serves both."""
+    """Whether another version of fedlv left the same mask and numbers, so that one row serves both."""
     names = [name for name in LEADING_COLUMNS if name not in ("scan", "flags")]
     return bool(
         model
         and earlier.frames == model.frames
         and all(getattr(earlier.measurement, name) == getattr(model.measurement, name) for name in names)
-        and set(model.measurement.flags) <= set(earlier.measurement.flags)
     )

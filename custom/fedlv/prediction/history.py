@@ -54,7 +54,7 @@ class Drop(NamedTuple):
 
 @dataclass(frozen=True)
 class Version:
-    """One state of a mask. Number 0 is the model's, and no version is ever changed or removed.
+    """One state of a mask. Number 0 is the model's, and no version's mask or numbers ever change.
 
     `frames` are the digests of the mask that is measured, which is `drawn` less the `drops`. `chosen` names
     the ventricles whose ED or ES the reader chose. `undo` and `redo` are the versions that those lead to.

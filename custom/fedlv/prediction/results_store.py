@@ -4,7 +4,7 @@ import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from isal import isal_zlib
 
 from fedlv.errors import UserError
+from fedlv.measures.quality import Doubt
 from fedlv.prediction.copies import Copies
 from fedlv.prediction.history import UNKNOWN_FRAME, Decision, Entry, Version
 from fedlv.prediction.result import Result
@@ -147,6 +148,12 @@ class ResultsStore:
             self._run("INSERT INTO versions VALUES (?, ?, ?)", [entry.id, version.number, _json(version)])
             if entry.accepted:
                 self.decide(entry, Decision(entry.present.number, False, version.reader, "the mask changed"))
+        return self.entry(entry.id)
+
+    def reflag(self, entry: Entry, flags: tuple[str, ...], doubts: tuple[Doubt, ...]) -> Entry:
+        """Replace the flags and doubts of the model's version."""
+        model = replace(entry.model, measurement=replace(entry.model.measurement, flags=flags, doubts=doubts))
+        self._run("UPDATE versions SET version = ? WHERE id = ? AND number = 0", [_json(model), entry.id])
         return self.entry(entry.id)
 
     def decide(self, entry: Entry, decision: Decision) -> Entry:

@@ -3,7 +3,9 @@
 import csv
 import json
 import os
+import re
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -22,6 +24,22 @@ RELEASE, SECOND_RELEASE = "5345884", "1019efe"  # they wrote format versions 1 a
 FEDLV = [sys.executable, "-m", "fedlv"]
 # Too small to learn much, and so quick. For tests of everything but accuracy.
 TINY = {"rounds": 4, "fine_tune_epochs": 1, "crop_size": 32, "spacing_mm": 4, "channels": "8,16,16"}
+
+
+def shell_env():
+    """For kits and shell commands: they find this Python, and no proxy."""
+    env = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+    return env | {"PATH": f"{Path(sys.executable).parent}:{env['PATH']}"}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def code_blocks(page, language):
+    """The manual's examples on one page."""
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
 
 
 def sets(settings):

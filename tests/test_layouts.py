@@ -1,5 +1,4 @@
 import json
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -15,7 +14,7 @@ from fedlv.data.site import open_site, site_folders
 from fedlv.data.splits import split_subjects
 from fedlv.errors import UserError
 from layouts import subject, write_acdc, write_mnms, write_mnms2, write_nnunet, write_nnunet_as_nrrd
-from support import ROOT
+from support import code_blocks
 
 
 @pytest.mark.parametrize("write", [write_acdc, write_mnms, write_mnms2, write_nnunet, write_nnunet_as_nrrd])
@@ -36,7 +35,7 @@ def test_the_documented_commands_rebuild_the_papers_six_centres(tmp_path):
     entries = [(10 * centre + index, centre, folders[index]) for centre in range(1, 6) for index in range(3)]
     mnms = write_mnms(tmp_path / "M&Ms download", [*entries, (99, 4, "Training/Unlabeled")])
     acdc = write_acdc(tmp_path / "ACDC" / "training", (1, 2, 3))
-    script = re.search(r"```sh\n(mkdir.*?)```", (ROOT / "docs" / "compare.md").read_text(), re.DOTALL)[1]
+    script = code_blocks("compare.md", "sh")[-1]
     env = {"MNMS": str(mnms), "ACDC": str(acdc), "PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin"}
     subprocess.run(["bash", "-euc", script], cwd=tmp_path, env=env, check=True)
     sites = {name: open_site(path) for name, path in site_folders(tmp_path / "centres").items()}

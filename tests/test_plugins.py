@@ -1,7 +1,6 @@
 """Another package adds a structure and a method, as docs/development.md shows, with no edit to fedlv."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -13,7 +12,7 @@ from scipy import ndimage
 from fedlv.errors import UserError
 from fedlv.hospital.state import RoundState
 from fedlv.learning.package import Model
-from support import ROOT, load_csv, load_json, rewrite, voxels
+from support import ROOT, code_blocks, load_csv, load_json, rewrite, voxels
 
 STUDY = """
 import sys
@@ -32,9 +31,8 @@ predict(out / "global", [sites / "site-1/images/phantom0001_ED.nii.gz"], out / "
 
 
 def install_the_manuals_example(folder):
-    manual = (ROOT / "docs/development.md").read_text()
-    (folder / "fedlv_extras.py").write_text(re.search(r"```python\n(# fedlv_extras.*?)```", manual, re.S)[1])
-    declared = re.search(r"```toml\n(.*?)```", manual, re.S)[1]
+    (folder / "fedlv_extras.py").write_text(code_blocks("development.md", "python")[0])
+    declared = code_blocks("development.md", "toml")[0]
     metadata = folder / "fedlv_extras-1.dist-info"
     metadata.mkdir()
     (metadata / "METADATA").write_text("Name: fedlv-extras\nVersion: 1\n")

@@ -1,4 +1,4 @@
-"""docs/deployment.md, followed with the server and three sites in network namespaces of their own.
+"""The manual's deployment, with the server and three sites in network namespaces of their own.
 
 Each party makes its key in its own folder. site-3 has no way out but a proxy.
 """
@@ -7,7 +7,6 @@ import os
 import re
 import shlex
 import shutil
-import socket
 import subprocess
 import sys
 import time
@@ -22,19 +21,24 @@ from fedlv.data.phantoms import write_federation
 from fedlv.launch.admin import AdminSession
 from fedlv.launch.guard import Guarded
 from fedlv.study.record import Progress
-from support import FEDLV, ROOT, TINY, descendants, fedlv, load_csv, load_json, sets, wait_until
+from support import (
+    FEDLV,
+    ROOT,
+    TINY,
+    descendants,
+    fedlv,
+    free_port,
+    load_csv,
+    load_json,
+    sets,
+    shell_env,
+    wait_until,
+)
 
 pytestmark = pytest.mark.slow
 SITES, SERVER, ADMIN = ["site-1", "site-2", "site-3"], "localhost", "coordinator@fedlv.example"
 RELAY = [sys.executable, str(Path(__file__).with_name("relay.py"))]
 CUT_SECONDS = 60
-ENV = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
-ENV["PATH"] = f"{Path(sys.executable).parent}:{ENV['PATH']}"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def nvflare(home, *arguments):
@@ -42,7 +46,7 @@ def nvflare(home, *arguments):
     done = subprocess.run(
         ["nvflare", *map(str, arguments)],
         cwd=home,
-        env=ENV | {"HOME": str(home)},
+        env=shell_env() | {"HOME": str(home)},
         capture_output=True,
         text=True,
     )
@@ -51,7 +55,7 @@ def nvflare(home, *arguments):
 
 
 def make_kit(home, coordinator, root, name, **party):
-    """Step 2. Nothing but the two zips passes between the party's folder and the coordinator's."""
+    """Nothing but the two zips passes between the party's folder and the coordinator's."""
     home.mkdir(parents=True)
     (home / "party.yaml").write_text(
         yaml.safe_dump({"name": "fedlv", "participants": [{"name": name, **party}]})
@@ -141,7 +145,7 @@ class Consortium:
         return (self.folder / f"{name}.log").read_text()
 
     def _run(self, name, command):
-        env = ENV | self._env.get(name, {})
+        env = shell_env() | self._env.get(name, {})
         self._started[name] = Guarded(command, log=self.folder / f"{name}.log", env=env, lock=None)
         self._ending.callback(self._started[name].stop)
 
@@ -181,7 +185,7 @@ def test_from_keys_to_a_report_and_then_a_renewed_and_a_barred_site(consortium):
     link.suspend()
     submit.stop()  # the coordinator's laptop closes, too
     time.sleep(CUT_SECONDS)
-    assert "train | round" in fedlv("status", consortium.admin, env=ENV)
+    assert "train | round" in fedlv("status", consortium.admin, env=shell_env())
     submit = consortium.submit(job)
     cut_in = Progress.read(progress).round
     link.resume()
@@ -206,9 +210,11 @@ def test_from_keys_to_a_report_and_then_a_renewed_and_a_barred_site(consortium):
     assert f"gives site-2 the key {new_key}" in fedlv("approve", kits["site-1"], job, "--yes", succeeds=False)
     for site in SITES:
         fedlv("approve", kits[site], job, "--yes", *["--new-key", "site-2"] * (site != "site-2"))
-    assert "Report:" in fedlv("submit", consortium.admin, job, "--out", folder / "second", env=ENV)
+    assert "Report:" in fedlv("submit", consortium.admin, job, "--out", folder / "second", env=shell_env())
 
     nvflare(
         folder / "admin", "system", "disable-client", "site-1", "--force", "--startup-kit", consortium.admin
     )
-    assert "site-1: is not connected" in fedlv("ready", consortium.admin, job, succeeds=False, env=ENV)
+    assert "site-1: is not connected" in fedlv(
+        "ready", consortium.admin, job, succeeds=False, env=shell_env()
+    )

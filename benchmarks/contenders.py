@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from fedlv.data.site import site_folders
-from fedlv.launch.environment import shared_machine_environment
+from fedlv.launch.simulation import shared_machine_environment
 from fedlv.settings import Settings
 from fedlv.study.record import Progress, StudyFolder
 from fedlv.weights import load_checkpoint

@@ -55,11 +55,10 @@ def measure():
 
 def site_environment(version):
     """What that version's `run` gives each of many sites."""
-    (cores,) = (
-        path for path in version.tree.glob("custom/fedlv/*/cores.py") if "OPENBLAS" in path.read_text()
-    )
+    sources = version.tree.glob("custom/fedlv/*/*.py")
+    (path,) = (each for each in sources if "def shared_machine_environment" in each.read_text())
     script = (
-        f"import json; from fedlv.{cores.parent.name}.cores import Settings, shared_machine_environment;"
+        f"import json; from fedlv.{path.parent.name}.{path.stem} import Settings, shared_machine_environment;"
         "print(json.dumps(shared_machine_environment(Settings(sites=['one']))))"
     )
     found = subprocess.run([sys.executable, "-c", script], env=version.env, capture_output=True, check=True)

@@ -17,12 +17,10 @@ from nvflare.apis.signal import Signal
 from nvflare.apis.utils.task_utils import apply_filters
 from nvflare.private.privacy_manager import Scope
 
-from fedlv.federation.places import kit_folder, site_place
+from fedlv.federation.places import kit_folder, site_place, thread_share
 from fedlv.federation.transport import ALIVE_TOPIC, TaskListener, pack_report, unpack
 from fedlv.hospital.client import SiteClient
-from fedlv.hospital.cores import threads_for_each
 from fedlv.hospital.state import SitePlace
-from fedlv.methods import method_for
 from fedlv.protocol.orders import TrainingOrder
 from fedlv.settings import Settings
 from fedlv.weights import Weights
@@ -74,9 +72,7 @@ class SiteExecutor(Executor):
         )
         place = site_place(fl_ctx, settings.study)
         if not place.kit and "OMP_NUM_THREADS" not in os.environ:
-            torch.set_num_threads(
-                threads_for_each(len(settings.sites) if method_for(settings).simultaneous else 1)
-            )
+            torch.set_num_threads(thread_share(settings))
         return place
 
     def _show_life(self, engine: Any) -> None:

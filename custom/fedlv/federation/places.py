@@ -12,7 +12,10 @@ from fedlv.errors import UserError
 from fedlv.hospital.credentials import Credentials
 from fedlv.hospital.ownership import SERVER, claim_state
 from fedlv.hospital.state import SitePlace, SiteState
+from fedlv.methods import method_for
+from fedlv.settings import Settings
 from fedlv.study.warm_start import START_FOLDER
+from fedlv.workers import available_cores
 
 SITES_VARIABLE, OUT_VARIABLE = "FEDLV_SITES", "FEDLV_OUT"
 
@@ -20,6 +23,11 @@ SITES_VARIABLE, OUT_VARIABLE = "FEDLV_SITES", "FEDLV_OUT"
 def in_simulator(fl_ctx: FLContext) -> bool:
     """Under `nvflare simulator` or `SimEnv`, as against a provisioned deployment."""
     return bool(fl_ctx.get_job_id() == SimulatorConstants.JOB_NAME)
+
+
+def thread_share(settings: Settings) -> int:
+    """Threads for each site on one machine. Where sites train one after another, each has all the cores."""
+    return max(1, available_cores() // (len(settings.sites) if method_for(settings).simultaneous else 1))
 
 
 def kit_folder(fl_ctx: FLContext) -> Path:

@@ -3,7 +3,7 @@
 import errno
 import traceback
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,7 +12,6 @@ from fedlv import __version__
 from fedlv.data.site import Site, open_site
 from fedlv.errors import UserError, is_out_of_memory
 from fedlv.hospital.approval import Terms, require_approval, require_enough_sites, spend_allowance
-from fedlv.hospital.cores import core_turn
 from fedlv.hospital.enrolment import enrol, rehearse, require_enough_subjects, with_store
 from fedlv.hospital.learner import Learner
 from fedlv.hospital.masking import Masker
@@ -126,12 +125,9 @@ class SiteClient:
                 return Outbox(place.state.ledger).send(
                     order, readiness(place, _data_fault(place, settings)), {}
                 )
-            cache = place.state.training_slices
-            turn = core_turn(cache.stat().st_size if cache.exists() else 0, self._stop_if_aborted)
-            with nullcontext() if isinstance(order, orders.MaskingOrder) else turn:
-                if not self._study or self._study.settings.identity() != settings.identity():
-                    self._study = self._join(order, settings, place)
-                report, arrays = self._study.perform(order, message.arrays, filters)
+            if not self._study or self._study.settings.identity() != settings.identity():
+                self._study = self._join(order, settings, place)
+            report, arrays = self._study.perform(order, message.arrays, filters)
             return Outbox(place.state.ledger).send(order, report, arrays)
         except Exception as error:
             state = self._place.state if self._place else None

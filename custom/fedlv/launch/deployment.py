@@ -24,10 +24,9 @@ from fedlv.hospital.state import SiteState
 from fedlv.launch.admin import AdminConsole, ServerSilent
 from fedlv.launch.bundle import BUNDLE, stage_job
 from fedlv.launch.certificates import find_certificates
-from fedlv.launch.environment import run_environment
 from fedlv.launch.guard import Guarded
 from fedlv.launch.kit import Kit
-from fedlv.launch.simulation import choose_sites, resumed
+from fedlv.launch.simulation import choose_sites, resumed, shared_machine_environment
 from fedlv.learning.package import Model
 from fedlv.settings import Settings
 from fedlv.study.record import POLL_SECONDS, Progress, StudyFailed, StudyFolder
@@ -115,7 +114,8 @@ class Deployment:
         self.sites = {
             name: SiteState(self._state / "sites" / name / settings.study) for name in settings.sites
         }
-        env, transcript = run_environment(settings, scratch), self._state.with_name("console.log")
+        env = shared_machine_environment(settings) | {"TMPDIR": str(scratch)}
+        transcript = self._state.with_name("console.log")
         self._state.mkdir(parents=True, exist_ok=True)
         self._parties = Parties(scratch, settings.sites, env, transcript)
         self.console = self._parties.console

@@ -1,6 +1,7 @@
 """Running a job in NVFlare's simulator, one client for each site folder."""
 
 import math
+import os
 import shutil
 import sys
 import time
@@ -12,16 +13,16 @@ from tempfile import TemporaryDirectory
 from fedlv.data.checks import require_sound
 from fedlv.data.site import Site, open_site, site_folders
 from fedlv.errors import UserError
-from fedlv.federation.places import OUT_VARIABLE, SITES_VARIABLE
+from fedlv.federation.places import OUT_VARIABLE, SITES_VARIABLE, thread_share
 from fedlv.files import claim_folder, exclusive, read_json
 from fedlv.hospital.enrolment import enrol, require_enough_subjects, with_store
 from fedlv.hospital.state import SiteState
 from fedlv.launch.bundle import stage_job
-from fedlv.launch.environment import run_environment
 from fedlv.launch.guard import Guarded
 from fedlv.learning.package import Model
 from fedlv.settings import Settings
 from fedlv.study.record import POLL_SECONDS, Progress, StudyFailed, StudyFolder, StudyRecord
+from fedlv.workers import ALLOCATOR
 
 _MAX_SITES = 100  # the simulator's own limit
 _SPAWN_SECONDS = 30  # it starts all clients at once, so one that is missing by then has died unseen
@@ -71,6 +72,13 @@ def data_folders(sites: dict[str, Site]) -> list[Path]:
     return [folder for site in sites.values() for folder in (site.folder.parent, site.folder, site.source)]
 
 
+def shared_machine_environment(settings: Settings) -> dict[str, str]:
+    """Thread counts and allocator settings for a whole federation on one machine. The user's own win."""
+    # Idle BLAS threads spin, and would starve the other sites.
+    threads = {"OMP_NUM_THREADS": str(thread_share(settings)), "OPENBLAS_NUM_THREADS": "1"}
+    return threads | ALLOCATOR | dict(os.environ)
+
+
 def simulate(
     sites: dict[str, Site],
     job: str,
@@ -110,7 +118,7 @@ def simulate(
             stage_job(job, settings, staged, with_code=False, start=start)
             (staged / "app" / "custom").mkdir()  # with one, NVFlare lets a job name classes of its own
             # NVFlare's own account of a round is dozens of lines, which take time and bury ours.
-            env = {"FL_LOG_LEVEL": "WARNING"} | run_environment(settings, Path(scratch))
+            env = {"FL_LOG_LEVEL": "WARNING"} | shared_machine_environment(settings) | {"TMPDIR": scratch}
             env |= {SITES_VARIABLE: str(federation.resolve()), OUT_VARIABLE: str(folder.root)}
             command = [sys.executable, "-P", "-m", "fedlv.launch.simulator", str(staged), str(workspace)]
             command += sites

@@ -16,7 +16,7 @@ PHASES = ("histogram", "match", "train", "fine_tune", "test")
 # Words in the victim's command line, and what the message must then name.
 VICTIMS = {
     ("run", "client"): (("simulator_worker", "--client site-2 "), "site-2"),
-    ("run", "server"): (("fedlv.launch.simulator ",), "simulator"),
+    ("run", "server"): (("app.simulator.simulator ",), "simulator"),
     ("poc", "client"): (("client_train", "uid=site-2 "), "site-2"),
     ("poc", "client job"): (("worker_process", "-c site-2 "), "site-2"),
     ("poc", "server"): (("server_train",), "server"),

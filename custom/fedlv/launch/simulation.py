@@ -24,6 +24,7 @@ from fedlv.settings import Settings
 from fedlv.study.record import POLL_SECONDS, Progress, StudyFailed, StudyFolder, StudyRecord
 from fedlv.workers import ALLOCATOR
 
+_SIMULATOR = "nvflare.private.fed.app.simulator.simulator"  # what `nvflare simulator` runs
 _MAX_SITES = 100  # the simulator's own limit
 _SPAWN_SECONDS = 30  # it starts all clients at once, so one that is missing by then has died unseen
 
@@ -120,8 +121,8 @@ def simulate(
             # NVFlare's own account of a round is dozens of lines, which take time and bury ours.
             env = {"FL_LOG_LEVEL": "WARNING"} | shared_machine_environment(settings) | {"TMPDIR": scratch}
             env |= {SITES_VARIABLE: str(federation.resolve()), OUT_VARIABLE: str(folder.root)}
-            command = [sys.executable, "-P", "-m", "fedlv.launch.simulator", str(staged), str(workspace)]
-            command += sites
+            command = [sys.executable, "-P", "-m", _SIMULATOR, str(staged), "-w", str(workspace)]
+            command += ["-c", ",".join(sites), "-t", str(len(sites))]
             simulator = Guarded(command, log=folder.root / "simulator.log", env=env, lock=lock)
             try:
                 _follow(simulator, set(sites), folder, watch)

@@ -179,6 +179,12 @@ def test_a_model_that_was_found_worse_is_not_delivered(demo, tmp_path):
     )
 
 
+def test_no_folds_are_reported_where_nothing_is_fine_tuned(demo, tmp_path):
+    site = new_hospital(tmp_path / "site", 3)
+    results = personalize(demo / "global", site, tmp_path / "late", {"fine_tune_epochs": 0})
+    assert results["folds"] == 0 and "cross-validation" not in results["exposure"]
+
+
 def test_a_sites_own_split_is_followed(demo, tmp_path):
     site, out = new_hospital(tmp_path / "site", 3), tmp_path / "late"
     header, *rows = rows_of(site)
@@ -186,7 +192,7 @@ def test_a_sites_own_split_is_followed(demo, tmp_path):
     (site / "cases.csv").write_text(
         "".join(f"{row.strip()},{subset}\n" for row, subset in zip([header, *rows], subsets, strict=True))
     )
-    assert personalize(demo / "global", site, out, {"fine_tune_epochs": 0})["folds"] == 0
+    personalize(demo / "global", site, out, {"fine_tune_epochs": 0})
     assert {row["subject"] for row in load_csv(out / "scores.csv")} == {"phantom0003"}
 
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from fedlv.data.scan import Scan
 from fedlv.data.site import open_site
-from fedlv.data.splits import extend_splits, split_subjects
+from fedlv.data.splits import split_subjects
 from fedlv.errors import UserError
 from fedlv.hospital.enrolment import enrol, with_store
 from fedlv.hospital.register import Register
@@ -52,7 +52,7 @@ def test_no_sum_or_difference_of_means_leaves_fewer_than_three(hearts, earlier, 
 def test_added_subjects_move_nobody_and_restore_the_shares(old, added, seed):
     scans = [Scan(f"s{number}", "ED", Path(), Path()) for number in range(old + added)]
     first = split_subjects(scans[:old], seed)
-    later = extend_splits(scans, seed, {name: subset for subset in first for name in first[subset]})
+    later = split_subjects(scans, seed, {name: subset for subset in first for name in first[subset]})
     for subset, names in split_subjects(scans, seed).items():
         assert set(first[subset]) <= set(later[subset])
         assert abs(len(later[subset]) - len(names)) <= 1
@@ -60,7 +60,7 @@ def test_added_subjects_move_nobody_and_restore_the_shares(old, added, seed):
 
 def test_a_split_column_cannot_move_a_subject():
     with pytest.raises(UserError, match="an earlier study had them in train"):
-        extend_splits([Scan("a", "ED", Path(), Path(), split="test")], 0, {"a": "train"})
+        split_subjects([Scan("a", "ED", Path(), Path(), split="test")], 0, {"a": "train"})
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from fedlv.data.labels.legend import Legend
 from fedlv.data.layouts import list_scans
 from fedlv.data.reader import ScanReader
 from fedlv.data.scan import EVERY_PHASE, Scan
-from fedlv.data.splits import Splits, extend_splits
+from fedlv.data.splits import Splits, split_subjects
 from fedlv.data.text import plain_name
 from fedlv.errors import UserError
 from fedlv.settings import NAME_PATTERN
@@ -64,7 +64,7 @@ class Site:
 
     def split(self, seed: int, kept: Mapping[str, str] | None = None) -> Splits:
         """Its subsets in a study, in which the subjects in `kept` stay where they are."""
-        return extend_splits(
+        return split_subjects(
             self.rows, seed, kept or {}, self.config.split, self.config.privacy.min_training_subjects
         )
 

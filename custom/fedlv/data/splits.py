@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from types import MappingProxyType
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -78,19 +79,17 @@ def draw_order(subjects: Iterable[str], seed: int) -> list[str]:
     )
 
 
-def split_subjects(scans: Sequence[Scan], seed: int) -> Splits:
-    """Follow the `split` column if there is one, and otherwise draw 50/25/25."""
-    return extend_splits(scans, seed, {})
-
-
-def extend_splits(
+def split_subjects(
     scans: Sequence[Scan],
     seed: int,
-    kept: Mapping[str, str],
+    kept: Mapping[str, str] = MappingProxyType({}),
     shares: Shares = USUAL_SHARES,
     min_training: int = 0,
 ) -> Splits:
-    """Splits in which the subjects in `kept` have the subset given there. The rest restore the `shares`."""
+    """Follow the `split` column if there is one, and otherwise draw by the `shares`.
+
+    The subjects in `kept` have the subset given there, and the rest restore the shares.
+    """
     if any(scan.split for scan in scans):
         for scan in scans:
             if scan.split and kept.get(scan.subject, scan.split) != scan.split:

@@ -1,6 +1,8 @@
 """A deployed site takes part only in a study that its administrator approved, with those very settings.
 
 Every score and update says a little about the site's patients, so their number is part of what was approved.
+The allowance is one matching, one model to train in each round, those that the method validates, and one to
+be fine-tuned and tested at the end.
 """
 
 from collections.abc import Mapping
@@ -125,19 +127,20 @@ def spend_allowance(state: SiteState, settings: Settings, order: orders.Order, w
         raise SiteError(
             Fault.BEYOND_APPROVAL, f"The server asked for round {order.round} of {method.rounds()}."
         )
-    used, digest = _used(state), premise_of(weights, None, None)[:32]
     match order:
         case orders.MatchOrder():
-            step, allowed, digest = "matching", 1, premise_of({}, order.histogram, order.amplitude)[:32]
+            step, allowed = "matching", 1
         case orders.TrainingOrder():
-            step, allowed, digest = f"round {order.round}", 1, f"{digest} after {order.previous}"
-            used.attempts[order.round] = used.attempts.get(order.round, 0) + 1
+            step, allowed = f"round {order.round}", 1
         case orders.ValidationOrder():  # sites that train together validate as they train
             step, allowed = f"validation of {method.rounds()}", 1 if method.simultaneous else method.rounds()
         case orders.FineTuningOrder() | orders.EvaluationOrder():
             step, allowed = f"end of {method.rounds()}", 1
         case _:
             return
+    used, digest = _used(state), _digest_of(order, weights)
+    if isinstance(order, orders.TrainingOrder):
+        used.attempts[order.round] = used.attempts.get(order.round, 0) + 1
     if digest not in (models := used.models.setdefault(step, [])):
         used.spares += len(models) >= allowed
         models.append(digest)
@@ -150,8 +153,15 @@ def spend_allowance(state: SiteState, settings: Settings, order: orders.Order, w
     write_json(state.allowance, used.model_dump())
 
 
+def _digest_of(order: orders.Order, weights: Weights) -> str:
+    if isinstance(order, orders.MatchOrder):
+        return premise_of({}, order.histogram, order.amplitude)[:32]
+    digest = premise_of(weights, None, None)[:32]
+    return f"{digest} after {order.previous}" if isinstance(order, orders.TrainingOrder) else digest
+
+
 def renew_spares(state: SiteState) -> None:
-    """With each approval."""
+    """Give the study its `SPARES` and its repeats again, as each approval does."""
     if state.allowance.exists():
         write_json(state.allowance, _Used(models=_used(state).models).model_dump())
 

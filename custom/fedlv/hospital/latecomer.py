@@ -33,7 +33,6 @@ _MIN_SUBJECTS = 3
 
 FOLDS = 4
 _NOISE = 0.005  # the Dice that one structure may lose to the others
-_Reports = tuple[FineTuningReport, EvaluationReport]
 
 
 def personalize(
@@ -78,14 +77,13 @@ def personalize(
         splits, name = enrol(site, state, settings, checked=True), folder.resolve().name
         record_inheritance(state, exposure, {})
         if not has_split:
-            tuning, tested = cross_validated(name, site, fair, state, settings, model)
+            tuning, tested, folds = cross_validated(name, site, fair, state, settings, model)
         elif splits["train"] and splits["validation"]:
-            tuning, tested = on_a_split(name, site, splits, state, settings, model)
+            (tuning, tested), folds = on_a_split(name, site, splits, state, settings, model), 0
         else:
             raise UserError(
                 f"{folder}: the split needs training and validation subjects. Add some, or remove it."
             )
-        folds = 0 if has_split else min(FOLDS, len(fair))
         scores = tested.model_dump()
         results = {
             "format_version": FORMAT_VERSION,
@@ -151,7 +149,7 @@ def _in_words(exposure: Exposure, folds: int) -> str:
 
 def on_a_split(
     name: str, site: Site, splits: Splits, state: SiteState, settings: Settings, model: Model
-) -> _Reports:
+) -> tuple[FineTuningReport, EvaluationReport]:
     """As in a study: train, choose between the two models on the validation subjects, and test both."""
     learner, order = Learner(name, site, splits, state, settings, min_scored=1), _fine_tuning(model)
     learner.match(_matching(model))
@@ -162,10 +160,11 @@ def on_a_split(
 
 def cross_validated(
     name: str, site: Site, scored: Collection[str], state: SiteState, settings: Settings, model: Model
-) -> _Reports:
+) -> tuple[FineTuningReport, EvaluationReport, int]:
     """Train on every subject. Each of those `scored` is judged by a model that was fine-tuned without it.
 
-    If those models are no better than the given one, the site gets that, with its scores.
+    If those models are no better than the given one, the site gets that, with its scores. The number of
+    folds comes last, and is 0 if the settings ask for no fine-tuning.
     """
     device, order = choose_device(site.config.device), _fine_tuning(model)
     given, drawn = Segmenter(model, device), draw_order(scored, settings.split_seed)
@@ -179,7 +178,8 @@ def cross_validated(
         return evaluate(own, given, beats, state, phantom=site.config.phantom)
 
     without: dict[str, Segmenter] = {}
-    for fold in range(min(FOLDS, len(drawn)) if settings.fine_tune_epochs else 0):
+    folds = min(FOLDS, len(drawn)) if settings.fine_tune_epochs else 0
+    for fold in range(folds):
         with TemporaryDirectory(dir=state.cache) as scratch:
             learner = joined(held_out := drawn[fold::FOLDS], SiteState(Path(scratch)))
             learner.data.match(_matching(model))
@@ -200,6 +200,7 @@ def cross_validated(
     return (
         FineTuningReport(before=before, after=after, kept_fine_tuned=gained),
         EvaluationReport(global_model=means["global"], personalized=means["personalized"]),
+        folds,
     )
 
 

@@ -48,11 +48,6 @@ def is_nifti(path: Path) -> bool:
     return bool(_SUFFIX.search(path.name)) and not path.name.startswith("._")
 
 
-def nifti_stem(path: Path) -> str:
-    """The name without .nii or .nii.gz."""
-    return _SUFFIX.sub("", path.name)
-
-
 class NiftiFile:
     """A 3D or 4D file whose header has been checked. No voxel is read until asked for.
 

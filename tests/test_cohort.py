@@ -54,7 +54,7 @@ def test_a_cohort_gets_a_row_a_study_with_what_can_be_known(out):
 
 def test_a_second_run_reads_no_image(model, cohort, out, monkeypatch):
     before, lines = rows_of(out), []
-    monkeypatch.setattr("fedlv.data.images.dicom_files.read_partial", None)
+    monkeypatch.setattr("fedlv.data.images.dicom_files.read_dataset", None)
     monkeypatch.setattr("fedlv.data.images.nifti.ArrayProxy", None)
     predict(model, [cohort / "in"], out, on_progress=lines.append)
     assert rows_of(out) == before and sum(line.endswith("(done earlier)") for line in lines) == 3

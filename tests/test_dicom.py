@@ -1,9 +1,11 @@
 """Every encoding of a cine reads the same, and its SEG lies on the source images' own pixels."""
 
+import struct
+
 import highdicom as hd
 import numpy as np
 import pytest
-from pydicom import uid
+from pydicom import dcmwrite, uid
 
 from dicom_changes import ALTERATIONS
 from dicom_exports import changed, classic, enhanced, export, series_for_each_slice
@@ -91,6 +93,30 @@ def test_each_source_series_gets_a_seg_on_its_own_pixels(tmp_path, kind):
 def test_every_encoding_gives_the_same_cine(tmp_path, files):
     cine = read_image(export(files(), tmp_path))
     assert np.array_equal(cine.volume.voxels, CINE.voxels) and not cine.notes
+
+
+@pytest.mark.parametrize(
+    "syntax", [uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian, uid.ExplicitVRBigEndian]
+)
+@pytest.mark.parametrize("oddity", ["no meta information", "a network command"])
+def test_files_from_old_archives_give_the_same_cine(tmp_path, syntax, oddity):
+    for number, file in enumerate(encoded(classic(CINE), syntax)):
+        if not syntax.is_little_endian:
+            file.PixelData = np.frombuffer(file.PixelData, np.uint16).byteswap().tobytes()
+        dcmwrite(path := tmp_path / f"{number}.dcm", file, enforce_file_format=True)
+        content = path.read_bytes()
+        start = 144 + int.from_bytes(content[140:144], "little")
+        command = struct.pack("<HHLH", 0, 0x100, 2, 1)
+        opening = content[:start] + command if oddity == "a network command" else content[:132]
+        path.write_bytes(opening + content[start:])
+    assert np.array_equal(read_image(tmp_path).volume.voxels, CINE.voxels)
+
+
+def test_a_compressed_file_that_is_cut_short_is_not_decoded(tmp_path):
+    path = max(export(encoded(classic(CINE), uid.RLELossless), tmp_path).rglob("IM*"))
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(UserError, match=f"the pixels of {path.name} cannot be decoded"):
+        read_image(tmp_path)
 
 
 def test_a_large_deflated_multi_frame_file_is_a_scan_by_itself(tmp_path):

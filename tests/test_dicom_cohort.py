@@ -127,7 +127,7 @@ def test_a_study_keeps_its_stamp_and_is_not_read_again_under_another_name(tmp_pa
     stamps = [study.stamp() for study in found(root, tmp_path).values()]
     (root / "B").rename(root / "B2")
     (root / "IM1").touch()
-    monkeypatch.setattr("fedlv.data.images.dicom_files.read_partial", None)
+    monkeypatch.setattr("fedlv.data.images.dicom_files.read_dataset", None)
     studies = found(root, tmp_path)
     assert list(studies) == ["A", "B2", "C"] and "IM1" in capsys.readouterr().out
     assert [study.stamp() for study in studies.values()] == stamps and len(set(stamps)) == 3

@@ -11,7 +11,7 @@ from pydicom.tag import Tag
 from fedlv.data.archives import is_folder
 from fedlv.data.cohort_summary import CohortSummary, Equipment, Size
 from fedlv.data.folder import walk_files
-from fedlv.data.images.dicom_files import is_dicom, read_header
+from fedlv.data.images.dicom_files import read_opening
 from fedlv.data.site import Site
 from fedlv.measures.means import guarded_spread
 
@@ -52,6 +52,6 @@ def _scanner_of(image: Path) -> Equipment:
     for path in walk_files(image, into_archives=True) if is_folder(image) else [image]:
         with suppress(Exception):  # the reader has already said what is wrong with a damaged file
             tags = [Tag(each) for each in (*_KEYWORDS.values(), "Modality")]
-            if is_dicom(path) and (header := read_header(path, tags)):
+            if header := read_opening(path, tags):
                 return Equipment(**{name: header.get(keyword) or None for name, keyword in _KEYWORDS.items()})
     return Equipment()

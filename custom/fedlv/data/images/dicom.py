@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 
 from fedlv.data.images.dicom_beats import common_beat
-from fedlv.data.images.dicom_files import input_files, read_frames
+from fedlv.data.images.dicom_files import input_files
 from fedlv.data.images.dicom_grid import SliceGrid, resample_plane, slice_grid
-from fedlv.data.images.dicom_images import DicomImage, Export, read_export
+from fedlv.data.images.dicom_images import DicomImage, Export, read_export, read_pixels
 from fedlv.data.images.dicom_stacks import Stack, series_of, short_axis_stack
 from fedlv.data.images.dicom_studies import BY_PATIENT, split_studies
 from fedlv.data.images.dicom_takes import Take, find_takes
@@ -90,17 +90,16 @@ def _assemble(images: list[DicomImage], notes: Sequence[Note], contoured: Collec
 
 def _read_voxels(sources: list[list[DicomImage | None]], grid: SliceGrid, shape: Sequence[int]) -> np.ndarray:
     voxels = np.empty(shape, np.float32)
-    by_file = defaultdict(list)
+    places = defaultdict(list)  # an image fills several frames where its slice has fewer than the others
     for index, images in enumerate(sources):
         for frame, image in enumerate(images):
             if image:
-                by_file[image.path].append((image, frame, index))
-    for path, places in by_file.items():
-        decoded = read_frames(path, [image.frame or 0 for image, *_ in places])
-        for (image, frame, index), stored in zip(places, decoded, strict=True):
-            pixels = stored.T.astype(np.float32) * image.rescale[0] + image.rescale[1]
-            if image.header.get("PhotometricInterpretation") == "MONOCHROME1":
-                pixels = -pixels
+                places[image].append((frame, index))
+    for image, stored in read_pixels([*places]):
+        pixels = stored.T.astype(np.float32, order="C") * image.rescale[0] + image.rescale[1]
+        if image.pixel_format["photometric_interpretation"] == "MONOCHROME1":
+            pixels = -pixels
+        for frame, index in places[image]:
             # The grid's plane is moved to the image's own depth, or a slight tilt would shift the image.
             plane = grid.affine[:3, 1:] + np.outer(grid.affine[:3, 0], [0, 0, index])
             voxels[frame, index] = resample_plane(pixels, image.plane, plane, shape[2:], order=3)
@@ -176,10 +175,7 @@ def _is_same_view(one: Take, other: Take) -> bool:
 def _decoded(take: Take) -> LongAxis:
     first = take.first
     images = [image for image in take.images if image.shape == first.shape]
-    if len({image.path for image in images}) == 1:
-        frames = list(read_frames(first.path, [image.frame or 0 for image in images]))
-    else:
-        frames = [next(read_frames(image.path, [image.frame or 0])) for image in images]
+    pixels = dict(read_pixels(images))
     name = f"Series {first.series_number} {first.header.get('SeriesDescription') or ''}".strip()
     times = None if take.times is None else [image.trigger_ms or 0 for image in images]
-    return LongAxis(name, np.array(frames, np.float32), first.plane, times)
+    return LongAxis(name, np.array([pixels[image] for image in images], np.float32), first.plane, times)

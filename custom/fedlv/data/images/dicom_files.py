@@ -1,34 +1,29 @@
-"""The files of a DICOM input, and each one's header or pixels, read within bounds on memory."""
+"""The files of a DICOM input, and each one's header, read within bounds on memory."""
 
+import io
 import logging
 import re
 import warnings
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
-import numpy as np
 from pydicom import Dataset, dcmread, uid
-from pydicom.dataelem import RawDataElement
-from pydicom.encaps import generate_frames
-from pydicom.filereader import read_dataset, read_partial
-from pydicom.pixels import pixel_array
+from pydicom.filereader import read_dataset
 from pydicom.tag import BaseTag
 
-from fedlv.data.archives import archive_problem, is_file, is_folder, open_file, size_of
+from fedlv.data.archives import archive_problem, is_file, is_folder, open_file
 from fedlv.data.folder import find_path, is_dicomdir, walk_files
-from fedlv.data.images.image import check_size
 from fedlv.errors import UserError
 
 MAX_INFLATED_BYTES = 2**27
-MAX_SIDE = 2048  # pixels
-_PIXEL_GROUP = 0x7FE0
-_UNDEFINED_LENGTH = 0xFFFFFFFF
-_PIXEL_TAGS = [
-    *(0x0028 << 16 | element for element in (0x2, 0x4, 0x6, 0x8, 0x10, 0x11, 0x100, 0x101, 0x102, 0x103)),
-    *(_PIXEL_GROUP << 16 | element for element in (0x1, 0x2, 0x8, 0x9, 0x10)),
-]
+UNDEFINED_LENGTH = 0xFFFFFFFF
+_SMALL_BYTES = 2**20  # such a file is parsed in memory, as pydicom asks for its position at every element
+_META_CLASS, _META_SYNTAX, _CLASS, _MODALITY = map(BaseTag, (0x2_0002, 0x2_0010, 0x8_0016, 0x8_0060))
+_PIXELS = (0x7FE0_0008, 0x7FE0_0009, 0x7FE0_0010)  # as floats, doubles or integers
 _SYNTAX_OF_ENCODING = {  # by (implicit VR, little endian)
     (True, True): uid.ImplicitVRLittleEndian,
     (False, True): uid.ExplicitVRLittleEndian,
@@ -37,6 +32,16 @@ _SYNTAX_OF_ENCODING = {  # by (implicit VR, little endian)
 
 # pydicom logs invalid values, which can be a patient's and would reach NVFlare's logs.
 logging.getLogger("pydicom").disabled = True
+
+
+class DicomFile(NamedTuple):
+    """An MR file's `header`, and where its element of pixels lies, so that the header is parsed only once."""
+
+    path: Path
+    header: Dataset
+    syntax: str
+    pixels_at: int
+    pixel_bytes: int
 
 
 def is_dicom(path: Path) -> bool:
@@ -50,113 +55,90 @@ def is_dicom(path: Path) -> bool:
 
 def check_inflated_size(path: Path) -> None:
     """Refuse a deflated file that `pydicom.dcmread` would inflate past the limit."""
-    with open_file(path) as file:
-        _check_if_deflated(file, _read_meta(file))
+    with open_elements(path):
+        pass
 
 
-def read_header(path: Path, tags: Sequence[int]) -> Dataset | None:
+def read_header(path: Path, tags: Collection[int]) -> DicomFile | None:
     """These elements of an MR image, or None for another kind of object. Raises if the file is damaged."""
-    pixel_bytes: list[int] = []
+    lengths: list[int] = []
 
     def at_pixels(tag: BaseTag, vr: str | None, length: int) -> bool:
-        if tag >> 16 == _PIXEL_GROUP:
-            pixel_bytes.append(length + (12 if vr else 8))  # with the element's own tag and length
-        return bool(pixel_bytes)
+        if is_there := int(tag) in _PIXELS:
+            lengths.extend((length, 12 if vr else 8))  # the latter for the element's own tag and length
+        return is_there
 
-    with open_file(path) as file:
-        meta = _read_meta(file)
-        if not _may_be_mr(meta.get("MediaStorageSOPClassUID")):
+    with open_elements(path) as (file, meta):
+        if (header := _read_until(at_pixels, file, meta, tags)) is None:
             return None
-        is_deflated = _check_if_deflated(file, meta)
-        header = read_partial(file, at_pixels, force=True, specific_tags=[*tags])
-        remaining = size_of(path) - file.tell()
-    if not _is_mr(header):
-        return None
-    if not pixel_bytes or (not is_deflated and remaining < pixel_bytes[0] < _UNDEFINED_LENGTH):
+        pixels_at, size = file.tell(), file.seek(0, io.SEEK_END)
+    if not lengths or size - pixels_at < sum(lengths) < UNDEFINED_LENGTH:
         raise UserError("cut short")
-    return Dataset(header)  # without the inflated copy that pydicom keeps of a deflated file
+    syntax = _code(meta, _META_SYNTAX) or _SYNTAX_OF_ENCODING[header.original_encoding]  # type: ignore[index]
+    return DicomFile(path, header, syntax, pixels_at, lengths[0])
 
 
-def read_opening(path: Path, tags: Sequence[int]) -> Dataset | None:
+def read_opening(path: Path, tags: Collection[int]) -> Dataset | None:
     """Likewise, but sooner: nothing is read past the last of these elements, and any file may be given."""
     if not (is_file(path) and is_dicom(path)):
         return None
-    last = max(tags)
-    with open_file(path) as file:
-        _check_if_deflated(file, _read_meta(file))
-        header = read_partial(file, lambda tag, *_: int(tag) > last, force=True, specific_tags=[*tags])
-    return header if _is_mr(header) and _may_be_mr(header.file_meta.get("MediaStorageSOPClassUID")) else None
+    last = int(max(tags))
+    with open_elements(path) as (file, meta):
+        return _read_until(lambda tag, vr, length: int(tag) > last, file, meta, tags)
 
 
-def read_frames(path: Path, frames: Iterable[int]) -> Iterator[np.ndarray]:
-    """The stored values of these frames, from 0, of a file whose header has been read."""
-    try:
-        with open_file(path) as file:
-            dataset = read_partial(file, force=True, defer_size=2**20, specific_tags=[*_PIXEL_TAGS])
-            if "TransferSyntaxUID" not in dataset.file_meta:
-                dataset.file_meta.TransferSyntaxUID = _SYNTAX_OF_ENCODING[dataset.original_encoding]  # type: ignore[index]
-            _check_pixels(dataset)
-            yield from (pixel_array(dataset, index=frame) for frame in frames)
-    except Exception as error:  # each decoder has its own errors
-        cause = str(error).partition("\n")[0]
-        raise UserError(
-            f"the pixels of {path.name} cannot be decoded ({cause}). Export the series again."
-        ) from None
+@contextmanager
+def open_elements(path: Path) -> Iterator[tuple[BinaryIO, Dataset]]:
+    """The file at the first element of its data set, inflated if it is deflated, and its meta information."""
+    with open_file(path) as stored:
+        size, _ = stored.seek(0, io.SEEK_END), stored.seek(0)
+        file = io.BytesIO(stored.read(size)) if size <= _SMALL_BYTES else stored
+        if file.read(132)[128:] != b"DICM":
+            file.seek(0)
+        meta = read_dataset(file, False, True, stop_when=lambda tag, vr, length: tag >> 16 != 2)
+        yield (
+            _inflated(file) if _code(meta, _META_SYNTAX) == uid.DeflatedExplicitVRLittleEndian else file,
+            meta,
+        )
 
 
-def _read_meta(file: BinaryIO) -> Dataset:
-    if file.read(132)[128:] != b"DICM":
-        file.seek(0)
-    return read_dataset(file, False, True, stop_when=lambda tag, vr, length: tag >> 16 != 2)
+def _read_until(
+    stop: Callable[[BaseTag, str | None, int], bool], file: BinaryIO, meta: Dataset, tags: Collection[int]
+) -> Dataset | None:
+    if not _may_be_mr(_code(meta, _META_CLASS)):
+        return None
+    syntax, start = _code(meta, _META_SYNTAX), file.tell()
+    group, _ = file.read(2), file.seek(start)
+    if group == b"\0\0":  # the network command that brought the file
+        read_dataset(file, True, True, stop_when=lambda tag, vr, length: tag >> 16 != 0)
+    is_big_endian = syntax == uid.ExplicitVRBigEndian if syntax else group == b"\0\x08"
+    # pydicom sees for itself whether the value representations are implicit.
+    is_implicit = syntax == uid.ImplicitVRLittleEndian
+    header = read_dataset(file, is_implicit, not is_big_endian, stop_when=stop, specific_tags=[*tags])
+    return header if _may_be_mr(_code(header, _CLASS)) and _code(header, _MODALITY) in ("MR", "") else None
 
 
-def _is_mr(header: Dataset) -> bool:
-    return _may_be_mr(header.get("SOPClassUID")) and header.get("Modality", "MR") in ("MR", "")
+def _code(elements: Dataset, tag: BaseTag) -> str:
+    """A UID or code as it is stored, which is ten times as quick as pydicom's checked value."""
+    value = element.value if (element := elements.get_item(tag)) is not None else None
+    return (value.decode("latin-1") if isinstance(value, bytes) else value or "").strip("\0 ")
 
 
-def _may_be_mr(sop_class: uid.UID | None) -> bool:
+@lru_cache(64)
+def _may_be_mr(sop_class: str) -> bool:
     """An anonymiser may have replaced the class with a UID that means nothing."""
-    return not sop_class or bool(re.search("^$|MRImage|SecondaryCapture", uid.UID(sop_class).keyword))
+    return bool(re.search("^$|MRImage|SecondaryCapture", uid.UID(sop_class).keyword))
 
 
-def _check_if_deflated(file: BinaryIO, meta: Dataset) -> bool:
-    """pydicom inflates all of a deflated file at once, so measure it first. Rewinds the file."""
-    is_deflated = meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian
-    inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
-    while is_deflated and not inflater.eof and (chunk := file.read(2**14)):
+def _inflated(file: BinaryIO) -> BinaryIO:
+    """It is measured before any of it is kept."""
+    inflater, start, size = zlib.decompressobj(-zlib.MAX_WBITS), file.tell(), 0
+    while not inflater.eof and (chunk := file.read(2**14)):
         size += len(inflater.decompress(chunk))
         if size > MAX_INFLATED_BYTES:
             raise UserError(f"it inflates past the limit of {MAX_INFLATED_BYTES:,} bytes")
-    file.seek(0)
-    return bool(is_deflated)
-
-
-def _check_pixels(dataset: Dataset) -> None:
-    """A decoder believes its own stream, not the header, about how much memory it needs."""
-    count, shape = int(dataset.get("NumberOfFrames") or 1), (dataset.Rows, dataset.Columns)
-    check_size((count, *shape))
-    if max(shape) > MAX_SIDE:
-        raise ValueError(f"the limit is {MAX_SIDE} pixels a side")
-    most = 2 * shape[0] * shape[1] * min(-(-dataset.BitsAllocated // 8), 4) + 2**16  # noise packs badly
-    pixels = dataset.get_item("PixelData", keep_deferred=True)
-    # A value that is already read is small.
-    if isinstance(pixels, RawDataElement) and _UNDEFINED_LENGTH > pixels.length > count * most:
-        raise ValueError("they are longer than the header allows")
-    syntax = dataset.file_meta.TransferSyntaxUID
-    for stream in generate_frames(dataset.PixelData, number_of_frames=count) if syntax.is_compressed else ():
-        if len(stream) > most or _stream_shape(stream, syntax) not in (None, shape):
-            raise ValueError("their size is not the header's")
-
-
-def _stream_shape(stream: bytes, syntax: uid.UID) -> tuple[int, int] | None:
-    if syntax in uid.JPEG2000TransferSyntaxes:
-        from openjpeg import get_parameters
-    elif syntax in (*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes):
-        from libjpeg import get_parameters  # type: ignore[assignment]
-    else:
-        return None
-    parameters = get_parameters(stream)
-    return int(parameters["rows"]), int(parameters["columns"])
+    length = file.tell() - file.seek(start)
+    return io.BytesIO(zlib.decompress(file.read(length), -zlib.MAX_WBITS))
 
 
 def input_files(source: Path) -> list[Path]:

@@ -111,7 +111,7 @@ def _fit(depths: np.ndarray, step: float) -> tuple[float, float]:
 def index_map(source: np.ndarray, target: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     """The 2 x 3 map from (first, second, 1) in `target`, of this shape, to indices in `source`."""
     steps = np.column_stack([target[:, :2], target[:, 2] - source[:, 2]])
-    exact = np.linalg.pinv(source[:, :2]) @ steps
+    exact = np.linalg.lstsq(source[:, :2], steps)[0]
     whole = np.rint(exact)
     return whole if (np.abs(exact - whole) @ [*shape, 1]).max() < _WHOLE_PIXEL else exact
 

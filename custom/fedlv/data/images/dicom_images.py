@@ -1,7 +1,8 @@
 """The MR images in a DICOM export, one record each, whether a file holds one or many."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +12,8 @@ import numpy as np
 from pydicom import Dataset
 
 from fedlv.data.archives import archive_problem, exists, is_file, size_of
-from fedlv.data.images.dicom_files import is_dicom, read_header
+from fedlv.data.images.dicom_files import DicomFile, is_dicom, read_header
+from fedlv.data.images.dicom_pixels import pixel_format, read_frames
 from fedlv.data.images.dicom_tags import PATIENT, SITTING, TAGS, Elements, Kind
 from fedlv.data.images.image import BEAT_RANGE_MS, MAX_PLANES
 from fedlv.errors import UserError
@@ -24,10 +26,10 @@ _NO_IMAGE_NAME = re.compile(r"[a-z_ -]+|LOCKFILE|\..*|.*\.[A-Za-z]\w*")
 
 @dataclass(frozen=True, eq=False)
 class DicomImage:
-    """Vectors are in DICOM's patient coordinates, in mm. `header` has the elements of dicom_tags.py only."""
+    """Vectors are in DICOM's patient coordinates, in mm."""
 
-    path: Path
-    header: Dataset
+    file: DicomFile
+    pixel_format: dict[str, Any]
     frame: int | None  # from 0, in a multi-frame file
     uid: str
     instance_number: int
@@ -48,6 +50,16 @@ class DicomImage:
     temporal_position: int
     beat_ms: float | None
     frames_in_a_beat: int
+
+    @property
+    def path(self) -> Path:
+        """Its file's."""
+        return self.file.path
+
+    @property
+    def header(self) -> Dataset:
+        """Its file's, with the elements of dicom_tags.py only."""
+        return self.file.header
 
     @cached_property
     def plane(self) -> np.ndarray:
@@ -104,6 +116,16 @@ def read_export(files: Iterable[Path]) -> Export:
     return export
 
 
+def read_pixels(images: Sequence[DicomImage]) -> Iterator[tuple[DicomImage, np.ndarray]]:
+    """Each image with its stored values, file by file, so that a multi-frame file is read once."""
+    by_file = defaultdict(list)
+    for image in images:
+        by_file[image.path].append(image)
+    for held in by_file.values():
+        frames = read_frames(held[0].file, held[0].pixel_format, [image.frame or 0 for image in held])
+        yield from zip(held, frames, strict=True)
+
+
 def _is_an_empty_image(path: Path) -> bool:
     """A CD names its images at random, but never with a plain word or the ending of another format."""
     return is_file(path) and not size_of(path) and not _NO_IMAGE_NAME.fullmatch(path.name)
@@ -115,36 +137,40 @@ def _name_pattern(path: Path) -> str:
 
 
 def _images_in(path: Path, parsed: dict[Any, Any]) -> Iterator[DicomImage]:
-    header = read_header(path, list(TAGS.values()))
-    if header is None or header.get("SamplesPerPixel", 1) != 1:
+    if not (file := read_header(path, TAGS.values())):
         return
-    count = int(header.get("NumberOfFrames") or 1)
-    if count > MAX_PLANES:
+    whole = Elements(file.header, (), parsed)
+    form = pixel_format(whole)
+    if form.get("samples_per_pixel", 1) != 1:
+        return
+    if (count := form["number_of_frames"]) > MAX_PLANES:
         raise UserError(f"past the limit of {MAX_PLANES:,} frames")
-    per_frame = header.get("PerFrameFunctionalGroupsSequence") or [Dataset()] * count
-    shared = header.get("SharedFunctionalGroupsSequence") or []
+    per_frame, shared = (
+        whole.get(f"{each}FunctionalGroupsSequence") or [] for each in ("PerFrame", "Shared")
+    )
     for frame in range(count):
-        elements = Elements(header, [per_frame[frame], *shared], parsed)
+        groups = [per_frame[frame], *shared] if per_frame else shared
+        elements = Elements(file.header, groups, parsed) if groups else whole
         if all(
             elements.get(name) for name in ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing")
         ):
-            yield _describe(path, header, frame if count > 1 else None, elements)
+            yield _describe(file, form, frame if count > 1 else None, elements)
         elif elements.get("TriggerTime") is not None and not Kind.of(elements).derived:
             raise UserError("without a position, orientation or pixel spacing")
 
 
-def _describe(path: Path, header: Dataset, frame: int | None, elements: Elements) -> DicomImage:
+def _describe(file: DicomFile, form: dict[str, Any], frame: int | None, elements: Elements) -> DicomImage:
     get, text, number = elements.get, elements.text, elements.number
     between_rows, between_columns = map(float, get("PixelSpacing"))
     orientation = np.array(get("ImageOrientationPatient"), float).reshape(2, 3)
     position = np.array(get("ImagePositionPatient"), float).reshape(3)
-    if not (np.isfinite(position).all() and np.allclose(orientation @ orientation.T, np.eye(2), atol=0.05)):
+    if not (np.isfinite(position).all() and abs(orientation @ orientation.T - np.eye(2)).max() <= 0.05):
         raise UserError("with an impossible position or orientation")
     beat = number("RRIntervalTimeNominal", "NominalInterval", "CardiacRRIntervalSpecified")
     beat = beat or 60_000 / (number("HeartRate") or 1)
     return DicomImage(
-        path,
-        header,
+        file,
+        form,
         frame,
         uid=text("SOPInstanceUID"),
         instance_number=int(number("InstanceNumber") or 0),

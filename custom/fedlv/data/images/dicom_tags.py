@@ -18,6 +18,7 @@ _KEYWORDS = """
     MagneticFieldStrength
     AcquisitionNumber AcquisitionDate AcquisitionTime AcquisitionDateTime FrameAcquisitionDateTime
     Rows Columns SamplesPerPixel NumberOfFrames PhotometricInterpretation RescaleSlope RescaleIntercept
+    BitsAllocated BitsStored PixelRepresentation
     PixelSpacing SliceThickness ImagePositionPatient ImageOrientationPatient
     TriggerTime NominalCardiacTriggerDelayTime TemporalPositionIdentifier TemporalPositionIndex
     NominalInterval RRIntervalTimeNominal CardiacRRIntervalSpecified HeartRate CardiacNumberOfImages
@@ -69,9 +70,9 @@ class Elements:
 
     def get(self, *keywords: str) -> Any:
         """The value of the first of these that is there and not empty, or None."""
-        for tag in (TAGS[keyword] for keyword in keywords):
-            if tag in self._found:
-                value = self._value(tag, *self._found[tag])
+        for keyword in keywords:
+            if found := self._found.get(tag := TAGS[keyword]):
+                value = self._value(tag, *found)
                 if value is not None and value != "":
                     return value
         return None
@@ -94,7 +95,7 @@ class Elements:
             return raw.value
         key = (tag, raw.VR, raw.value, raw.is_little_endian)
         if key not in self._parsed:
-            self._parsed[key] = holder[tag].value
+            self._parsed[key] = holder[raw.tag].value
         return self._parsed[key]
 
 

@@ -8,8 +8,7 @@ from itertools import groupby, pairwise
 
 import numpy as np
 
-from fedlv.data.images.dicom_files import read_frames
-from fedlv.data.images.dicom_images import DicomImage
+from fedlv.data.images.dicom_images import DicomImage, read_pixels
 from fedlv.errors import UserError
 
 _SAME_PLANE_MM = 0.5
@@ -62,7 +61,7 @@ class Take:
         )
         images = (sample, next(twins, other.images[len(other.images) // 2]))
         try:
-            first, second = (next(read_frames(image.path, [image.frame or 0])) for image in images)
+            (_, first), (_, second) = read_pixels(images)
             return np.array_equal(first, second)
         except UserError:
             return False

@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 from types import EllipsisType
 from typing import TYPE_CHECKING
 
@@ -176,14 +177,18 @@ class Image:
 
     def fingerprint(self) -> str:
         """A SHA-256 of the voxels and their place alone, whatever the names, UIDs or notes."""
-        digest = hashlib.sha256(np.ascontiguousarray(self.volume.voxels).data)
-        digest.update(ascii((self.volume.voxels.shape, (self.affine.round(3) + 0).tolist())).encode())
-        return digest.hexdigest()
+        return self._digests[0]
 
     def checksum(self) -> str:
         """A SHA-256 of all that a result depends on, whatever the files are called or packed with."""
-        digest = hashlib.sha256(np.ascontiguousarray(self.volume.voxels).data)
+        return self._digests[1]
+
+    @cached_property
+    def _digests(self) -> tuple[str, str]:
+        """Both begin with the voxels, which are hashed once."""
+        alone = hashlib.sha256(np.ascontiguousarray(self.volume.voxels).data)
+        whole, geometry = alone.copy(), (self.volume.voxels.shape, (self.affine.round(3) + 0).tolist())
         uids = [image.uid for images in self.sources or () for image in images if image]
-        geometry = (self.volume.voxels.shape, (self.affine.round(3) + 0).tolist())
-        digest.update(ascii((geometry, uids, [str(note) for note in self.notes])).encode())
-        return digest.hexdigest()
+        alone.update(ascii(geometry).encode())
+        whole.update(ascii((geometry, uids, [str(note) for note in self.notes])).encode())
+        return alone.hexdigest(), whole.hexdigest()

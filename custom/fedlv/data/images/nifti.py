@@ -2,17 +2,16 @@
 
 import logging
 import re
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import nibabel as nib
 import numpy as np
+from isal import igzip, isal_zlib
 from nibabel.arrayproxy import ArrayProxy
 from nibabel.filebasedimages import ImageFileError
-from nibabel.openers import ImageOpener
 from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
 
@@ -37,7 +36,15 @@ _GEOMETRY_FIELDS = (
     *("pixdim", "xyzt_units", "qform_code", "sform_code", "srow_x", "srow_y", "srow_z"),
     *("quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
 )
-_READ_ERRORS = (ImageFileError, HeaderDataError, WrapStructError, OSError, EOFError, ValueError, zlib.error)
+_READ_ERRORS = (
+    ImageFileError,
+    HeaderDataError,
+    WrapStructError,
+    OSError,
+    EOFError,
+    ValueError,
+    isal_zlib.error,
+)
 
 # nibabel prints header repairs, which would reach NVFlare's logs.
 logging.getLogger("nibabel.global").disabled = True
@@ -78,8 +85,8 @@ class NiftiFile:
 
     def read(self) -> Volume:
         """The voxels as float32, read a frame at a time so that no second copy is held."""
-        with self._blamed(), ImageOpener(str(self.path)) as file:
-            stored = ArrayProxy(file.fobj, self._header, mmap=False)
+        with self._blamed(), _open(self.path) as file:
+            stored = ArrayProxy(file, self._header, mmap=False)
             stored = stored.reshape((*stored.shape[:3], self.frames))
             voxels = np.empty((self.frames, *self.shape), np.float32)
             for index, frame in enumerate(voxels):
@@ -119,9 +126,14 @@ class NiftiFile:
             ) from None
 
 
+def _open(path: Path) -> IO[bytes]:
+    """isal unpacks three times as fast as the zlib that nibabel would use."""
+    return igzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
+
+
 def _read_header(path: Path) -> Any:
     """`nib.load` would read extensions of any size into memory, and look for Scan.nii when given Scan.Nii."""
-    with ImageOpener(str(path)) as file:
+    with _open(path) as file:
         start = file.read(nib.Nifti2Header.sizeof_hdr)
     for kind in (nib.Nifti1Header, nib.Nifti2Header):
         if is_nifti(path) and kind.may_contain_header(start):

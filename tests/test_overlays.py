@@ -10,7 +10,7 @@ from dicom_exports import classic, export
 from fedlv.anatomy import STRUCTURES
 from fedlv.data.images import read_image
 from fedlv.data.images.image import Volume
-from fedlv.report.overlays import around_mask, overlay_sheet
+from fedlv.report.overlays import around_mask, outlines_of, overlay_sheet
 
 pytestmark = pytest.mark.filterwarnings("ignore:Invalid value for VR")
 
@@ -20,6 +20,18 @@ def outlines(picture, name):
     drawn = np.abs(imread(io.BytesIO(picture))[..., :3] - to_rgb(STRUCTURES[name].colour)).max(axis=-1) < 0.3
     pieces, count = ndimage.label(ndimage.binary_dilation(drawn, iterations=3))
     return ndimage.center_of_mass(drawn, pieces, range(1, count + 1))
+
+
+def test_outlines_lie_between_pixels_and_stay_in_their_own_plane():
+    regions = np.zeros((4, 3, 5), bool)
+    regions[0, 2, 1] = regions[1, 0, 1:4] = regions[3] = True
+    regions[3, 1, 1] = False
+    dot, bar, nothing, ring = (
+        [{*map(tuple, line.tolist())} for line in each] for each in outlines_of(regions)
+    )
+    assert dot == [{(3, 4), (4, 5), (3, 6), (2, 5)}] and not nothing
+    assert bar == [{(3, 0), (7, 0), (8, 1), (7, 2), (3, 2), (2, 1)}]
+    assert len(ring) == 2 and {(3, 2), (4, 3), (3, 4), (2, 3)} in ring
 
 
 def test_every_slice_and_structure_is_shown():

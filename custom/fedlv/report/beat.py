@@ -51,7 +51,7 @@ def beat_script(
         "aspect": tiles.shape[3] * spacing[1] / (tiles.shape[2] * spacing[2]),
         "stored": list(range(1, shape[0] + 1))[order],
         "colours": [each.colour for each in drawn],
-        "contours": [[[_path(plane == each.value) for each in drawn] for plane in frame] for frame in labels],
+        "contours": np.stack([_paths(labels == each.value) for each in drawn], axis=-1).tolist(),
         "times": times_ms,
         "curves": [
             {
@@ -86,7 +86,11 @@ def _sheet(tiles: np.ndarray) -> str:
     return f"data:image/jpeg;base64,{b64encode(content.getvalue()).decode()}"
 
 
-def _path(region: np.ndarray) -> str:
-    """The region's outlines as an SVG path, in half pixels from the tile's corner."""
-    corners = ((2 * each + 1).astype(int) for each in outlines_of(region))
-    return "".join("M" + " ".join(map(str, each.ravel().tolist())) + "Z" for each in corners)
+def _paths(regions: np.ndarray) -> np.ndarray:
+    """The outlines in each tile of (frames, slices, ...) as an SVG path, in half pixels from its corner."""
+    words = np.array([*map(str, range(2 * max(regions.shape[2:]) + 1))], object)
+    paths = [
+        "".join(f"M{' '.join(words[line.ravel()].tolist())}Z" for line in lines)
+        for lines in outlines_of(regions.reshape(-1, *regions.shape[2:]))
+    ]
+    return np.array(paths, object).reshape(regions.shape[:2])

@@ -1,4 +1,4 @@
-"""Charts as SVG, and PNG for images. No pyplot: it keeps global state and wants a display."""
+"""Charts as SVG. No pyplot: it keeps global state and wants a display."""
 
 import io
 import math
@@ -45,13 +45,6 @@ def _new_figure(titles: Sequence[str], *, share_y: bool = False) -> tuple[Figure
         panel.set_title(title, fontsize=11, loc="left")
         panel.spines[["top", "right"]].set_visible(False)
     return figure, panels
-
-
-def png(figure: Figure) -> bytes:
-    """The content of the figure's PNG file."""
-    content = io.BytesIO()
-    figure.savefig(content, format="png", pil_kwargs={"compress_level": 1})
-    return content.getvalue()
 
 
 def _svg(figure: Figure) -> bytes:

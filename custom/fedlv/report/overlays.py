@@ -2,22 +2,23 @@
 
 import math
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
 import numpy as np
-from contourpy import contour_generator
-from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
-from matplotlib.figure import Figure
+from contourpy import LineType, contour_generator
+from matplotlib.ticker import MaxNLocator
 
 from fedlv.anatomy import CAVITY, STRUCTURES, structures_named
 from fedlv.data.images.image import TOWARDS_APEX, Spacing, box_around
-from fedlv.report.figures import png
+from fedlv.histogram import to_levels
+from fedlv.report.sheet import LINE, Sheet
 
 _MARGIN_MM = 25
-_WIDTH_INCHES, _GAP_INCHES = 12, 0.1
+_LEFT, _PANEL, _GAP, _CURVE, _TICK = 76, 1320, 12, 220, 5  # the sheet's measures, in pixels
+_TALLEST = 8 * _PANEL
+_DOT = 2 * np.array([(-1, -1), (1, -1), (1, 1), (-1, 1), (-1, -1), (1, 1)])
 _TITLE_CHARACTERS = 150
-_MAX_TILE_PIXELS = 512
 Strip = tuple[np.ndarray, np.ndarray | None]  # a (slices, rows, columns) stack, and its mask if it has one
 
 
@@ -56,83 +57,104 @@ def overlay_sheet(
 
     As in a DICOM viewer, a volume's first in-plane axis runs to the right and its second downwards.
     """
-    mosaics = {name: _Mosaic(*strip, per_row) for name, strip in strips.items()}
-    heights: list[float] = [_WIDTH_INCHES * min(mosaic.height_to_width, 8.0) for mosaic in mosaics.values()]
-    heights += [] if curve is None else [2.0]
     lines = textwrap.wrap(title, _TITLE_CHARACTERS, max_lines=6)
-    # Placed by hand: a layout engine would draw everything twice.
-    top, bottom = 0.17 * len(lines) + 0.15, _GAP_INCHES if curve is None else 0.5
-    height = top + sum(heights) + _GAP_INCHES * (len(heights) - 1) + bottom
-    figure = Figure(figsize=(_WIDTH_INCHES + 0.8, height), dpi=110)
-    figure.text(0.01, 1 - 0.08 / height, "\n".join(lines), fontsize=10, va="top", parse_math=False)
-    placing = {"left": 0.055, "right": 0.992, "top": 1 - top / height, "bottom": bottom / height}
-    placing["hspace"] = _GAP_INCHES * len(heights) / sum(heights)
-    panels = figure.subplots(len(heights), 1, squeeze=False, height_ratios=heights, gridspec_kw=placing)[:, 0]
-    for panel, (name, mosaic) in zip(panels, mosaics.items(), strict=False):
-        mosaic.draw(panel)
-        panel.set_ylabel(name, fontsize=9, parse_math=False)
+    mosaics = {name: _Mosaic(*strip, per_row) for name, strip in strips.items()}
+    top, below = LINE * len(lines) + _GAP, 0 if curve is None else _CURVE + 3 * LINE
+    sheet = Sheet(_LEFT + _PANEL + _GAP, top + sum(each.height + _GAP for each in mosaics.values()) + below)
+    for number, line in enumerate(lines):
+        sheet.write(line, (_GAP, _GAP // 2 + number * LINE), "la")
+    for name, mosaic in mosaics.items():
+        mosaic.draw(sheet, top)
+        sheet.write_upwards(
+            textwrap.shorten(name, _TITLE_CHARACTERS), (_LEFT - LINE, top + mosaic.height // 2)
+        )
+        top += mosaic.height + _GAP
     if curve is not None:
-        _draw_curve(panels[-1], curve, marks or {}, times_ms)
-    return png(figure)
+        _draw_curve(sheet, top, curve, marks or {}, times_ms)
+    return sheet.png()
 
 
 class _Mosaic:
     """A stack's slices as tiles, row after row."""
 
     def __init__(self, image: np.ndarray, mask: np.ndarray | None, per_row: int) -> None:
-        stride = math.ceil(max(image.shape[1:]) / _MAX_TILE_PIXELS)
-        self._image = image[:, ::stride, ::stride].swapaxes(1, 2)
-        self._mask = None if mask is None else mask[:, ::stride, ::stride].swapaxes(1, 2)
+        self._image, self._mask = image.swapaxes(1, 2), None if mask is None else mask.swapaxes(1, 2)
         count, height, width = self._image.shape
-        per_row = max(per_row, math.isqrt(count))
-        self._corners = [(index % per_row * width, index // per_row * height) for index in range(count)]
-        self._shape = (math.ceil(count / per_row) * height, per_row * width)
-        self.height_to_width = self._shape[0] / self._shape[1]
+        self._across = max(per_row, math.isqrt(count))
+        down = math.ceil(count / self._across)
+        scale = min(_PANEL / (self._across * width), _TALLEST / (down * height))
+        self._tile = (max(1, int(width * scale)), max(1, int(height * scale)))
+        self.height = down * self._tile[1]
 
-    def draw(self, panel: Axes) -> None:
-        picture = np.full(self._shape, np.nan, np.float32)
-        for number, (tile, (left, top)) in enumerate(zip(self._image, self._corners, strict=True), 1):
-            picture[top : top + tile.shape[0], left : left + tile.shape[1]] = tile
-            shade = {"facecolor": "black", "alpha": 0.6, "linewidth": 0, "pad": 1}
-            panel.text(left + 1, top + 1, str(number), color="white", fontsize=9, va="top", bbox=shade)
-        darkest, brightest = np.percentile(self._image, [0.5, 99])
-        panel.imshow(picture, cmap="gray", vmin=darkest, vmax=brightest, interpolation="nearest")
+    def draw(self, sheet: Sheet, top: int) -> None:
+        rows, columns = np.divmod(np.arange(len(self._image)), self._across)
+        corners = np.column_stack([columns, rows]) * self._tile + (_LEFT, top)
+        levels = to_levels(self._image, *np.percentile(self._image, [0.5, 99]).tolist())
+        for index, (left, upper) in enumerate(corners.tolist()):
+            sheet.tile(levels[index], (left, upper), self._tile, str(index + 1))
+        if self._mask is None:
+            return
+        half_pixel = np.divide(self._tile, self._image.shape[:0:-1]) / 2
         # The cavity comes last, so that its contour lies on top of the wall's inner one.
         for structure in sorted(structures_named(STRUCTURES), key=lambda each: each is CAVITY):
-            outlines = list(self._outlines(structure.value))
-            panel.add_collection(LineCollection(outlines, colors=structure.colour, linewidths=1), False)
-        panel.set(xticks=[], yticks=[], anchor="W", frame_on=False)
-
-    def _outlines(self, value: int) -> Iterator[np.ndarray]:
-        for plane, corner in zip(() if self._mask is None else self._mask, self._corners, strict=False):
-            yield from (outline + corner for outline in outlines_of(plane == value))
+            for outlines, corner in zip(outlines_of(self._mask == structure.value), corners, strict=True):
+                for outline in outlines:
+                    sheet.line(outline * half_pixel + corner - 0.5, structure.colour)
 
 
 def _draw_curve(
-    panel: Axes, curve: np.ndarray, marks: Mapping[str, int], times_ms: Sequence[float] | None
+    sheet: Sheet, top: int, curve: np.ndarray, marks: Mapping[str, int], times_ms: Sequence[float] | None
 ) -> None:
-    times = times_ms or range(len(curve))
-    panel.plot(times, curve, marker=".", color=CAVITY.colour)
-    panel.set(xlabel="ms" if times_ms else "frame", ylabel="cavity, ml")
-    panel.locator_params("x", integer=True)
-    panel.margins(y=0.2)
+    right, bottom = _LEFT + _PANEL, top + _CURVE
+    sheet.rule((_LEFT, top), (right, top), (right, bottom), (_LEFT, bottom), (_LEFT, top))
+    across, ticks = _axis(np.array(times_ms or range(len(curve))), 0.05, (_LEFT, right))
+    for label, at in ticks.items():
+        sheet.rule((at, bottom), (at, bottom + _TICK))
+        sheet.write(label, (at, bottom + 2 * _TICK), "ma")
+    down, ticks = _axis(curve, 0.2, (bottom, top))
+    for label, at in ticks.items():
+        sheet.rule((_LEFT - _TICK, at), (_LEFT, at))
+        sheet.write(label, (_LEFT - 2 * _TICK, at), "rm")
+    sheet.write("ms" if times_ms else "frame", (_LEFT + _PANEL // 2, bottom + LINE + _GAP), "ma")
+    sheet.write_upwards("cavity, ml", (LINE, top + _CURVE // 2))
     for name, frame in marks.items():
-        panel.annotate(
-            name, (times[frame], curve[frame]), xytext=(0, 6), textcoords="offset points", ha="center"
-        )
+        sheet.write(name, (across[frame], down[frame] - 2 * _TICK), "mb")
+    points = np.column_stack([across, down])
+    for line in (points, *(point + _DOT for point in points)):
+        sheet.line(line, CAVITY.colour)
 
 
-def outlines_of(region: np.ndarray) -> list[np.ndarray]:
-    """The corners (column, row) of each closed line around a boolean (rows, columns) region."""
-    if not region.any():
-        return []
-    _, rows, columns = box = box_around(region, 0)
-    padded = np.zeros(np.add(region[box].shape, 2))
-    padded[1:-1, 1:-1] = region[box]
-    origin = (columns.start - 1, rows.start - 1)
-    return [_corners(np.asarray(line)) + origin for line in contour_generator(z=padded).lines(0.5)]
+def _axis(values: np.ndarray, margin: float, ends: tuple[int, int]) -> tuple[np.ndarray, dict[str, float]]:
+    """The places of the values between an axis's `ends`, and those of its ticks by their labels."""
+    room = margin * np.ptp(values) or 1
+    limits = low, high = values.min() - room, values.max() + room
+    ticks = (
+        each
+        for each in MaxNLocator(8, steps=[1, 2, 5], integer=True).tick_values(low, high)
+        if low <= each <= high
+    )
+    return np.interp(values, limits, ends), {f"{each:g}": np.interp(each, limits, ends) for each in ticks}
 
 
-def _corners(line: np.ndarray) -> np.ndarray:
-    steps = line[1:] - line[:-1]
-    return line[np.concatenate([[True], (steps[1:] != steps[:-1]).any(axis=1), [True]])]
+def outlines_of(regions: np.ndarray) -> list[list[np.ndarray]]:
+    """For each plane of boolean (planes, rows, columns), the closed lines around its regions.
+
+    A line is its corners as (column, row), in half pixels from the plane's corner.
+    """
+    outlines: list[list[np.ndarray]] = [[] for _ in regions]
+    if not (filled := np.flatnonzero(regions.any(axis=(1, 2)))).size:
+        return outlines
+    # The planes are traced as one tall picture, since most of a call's time goes on setting it up.
+    _, rows, columns = box_around(regions, 0)
+    framed = np.pad(regions[filled, rows, columns], ((0, 0), (1, 1), (1, 1)))
+    height, width = framed.shape[1:]
+    tracer = contour_generator(z=framed.reshape(-1, width), line_type=LineType.ChunkCombinedOffset)
+    points, offsets = (np.asarray(chunks[0]) for chunks in tracer.lines(0.5))
+    corners = np.rint(2 * points).astype(int)
+    places, corners[:, 1] = np.divmod(corners[:, 1], 2 * height)
+    corners += (2 * columns.start - 1, 2 * rows.start - 1)
+    is_corner = np.diff(corners, 2, axis=0, prepend=0, append=0).any(axis=1)
+    is_corner[offsets[:-1]] = is_corner[offsets[1:] - 1] = True
+    for start, stop in pairwise(offsets.tolist()):
+        outlines[filled[places[start]]].append(corners[start:stop][is_corner[start:stop]])
+    return outlines

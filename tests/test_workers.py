@@ -8,13 +8,14 @@ import sys
 
 import psutil
 import pytest
+import torch
 
 from fedlv.data.checks import require_sound
 from fedlv.data.phantoms import save_nifti
 from fedlv.data.site import open_site
 from fedlv.errors import UserError
-from fedlv.prediction import predict
-from fedlv.workers import in_order, workers_for
+from fedlv.prediction import Predictor, predict
+from fedlv.workers import in_a_copy, in_order, workers_for
 from support import fedlv, load_csv, wait_until
 
 
@@ -30,10 +31,46 @@ def test_outcomes_come_in_order_from_other_processes():
     assert os.getpid() not in {pid for _, pid in outcomes}
 
 
-def test_one_item_one_core_or_a_gpu_takes_no_workers(two_cores, monkeypatch):
-    assert workers_for(1) == workers_for(9, "cuda") == 1
+def test_one_item_or_one_core_takes_no_workers(two_cores, monkeypatch):
+    assert workers_for(1) == 1
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     assert workers_for(9) == 1
+
+
+def test_a_process_that_has_started_cuda_is_never_copied(two_cores, monkeypatch):
+    assert in_a_copy(os.getpid) != os.getpid()
+    monkeypatch.setattr("torch.cuda.is_initialized", lambda: True)
+    assert workers_for(9) == 1 and in_a_copy(os.getpid) == os.getpid()
+
+
+@pytest.mark.parametrize(("free_gigabytes", "workers"), [(3.5, 2), (80, 3)])
+def test_a_gpu_gets_the_workers_that_fit_and_is_first_used_in_them(
+    demo, heart, tmp_path, two_cores, monkeypatch, free_gigabytes, workers
+):
+    parent, counts = os.getpid(), []
+
+    def choose_a_gpu(_):
+        assert os.getpid() != parent
+        return torch.device("cuda", 1)
+
+    def refuse_the_move(network, device):
+        assert os.getpid() != parent
+        raise UserError(str(device))
+
+    def counted(work, items, count):
+        counts.append(count)
+        return in_order(work, items, count)
+
+    monkeypatch.setattr("torch.backends.cuda.is_built", lambda: True)
+    monkeypatch.setattr("torch.cuda.mem_get_info", lambda gpu: (int(free_gigabytes * 2**30), 0))
+    monkeypatch.setattr("fedlv.segmentation.probabilities.choose_device", choose_a_gpu)
+    monkeypatch.setattr("fedlv.prediction.batch.in_order", counted)
+    predictor, scans = Predictor(demo / "global"), [tmp_path / f"{frame}.nii" for frame in range(4)]
+    monkeypatch.setattr("torch.nn.Module.to", refuse_the_move)
+    for frame, path in enumerate(scans):
+        save_nifti(heart[0].voxels[frame], heart[0].spacing, path)
+    rows = predict(predictor, scans, tmp_path / "out")
+    assert {row.flags for row in rows} == {("unreadable: cuda:1",)} and counts == [workers]
 
 
 def test_a_killed_worker_is_an_error_with_a_remedy():

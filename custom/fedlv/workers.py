@@ -8,7 +8,7 @@ import signal
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from multiprocessing.process import BaseProcess
@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 from fedlv.errors import UserError
 
-_MAX_WORKERS = 8  # each holds a study in memory
+MAX_WORKERS = 8  # each holds a study in memory
 _AHEAD = 2  # items begun for each worker, and so the most that a kill can waste
 _Item = TypeVar("_Item")
 _Outcome = TypeVar("_Outcome")
@@ -31,24 +31,35 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def workers_for(items: int, device: str = "cpu") -> int:
-    """One more than the cores, or than OMP_NUM_THREADS, so that none waits for a disk or for the last item.
-
-    Only Linux copies a process safely, and never one that uses a GPU.
-    """
+def workers_for(items: int) -> int:
+    """One more than the cores, or than OMP_NUM_THREADS, so that none waits for a disk or the last item."""
     asked = os.environ.get("OMP_NUM_THREADS", "")
     cores = int(asked) if asked.isdecimal() else available_cores()
-    can_fork = sys.platform == "linux" and device == "cpu" and not multiprocessing.current_process().daemon
-    return min(items, cores + 1, _MAX_WORKERS) if can_fork and cores > 1 else 1
+    return min(items, cores + 1, MAX_WORKERS) if _can_fork() and cores > 1 else 1
+
+
+def _can_fork() -> bool:
+    """Only Linux copies a process safely, and never one that has started CUDA."""
+    has_cuda = (torch := sys.modules.get("torch")) and torch.cuda.is_initialized()
+    return sys.platform == "linux" and not (has_cuda or multiprocessing.current_process().daemon)
+
+
+def in_a_copy(work: Callable[[], _Outcome]) -> _Outcome:
+    """`work()`, in a copy of this process where one can be made, so that it leaves this one as it is."""
+    (outcome,) = _in_workers(lambda _: work(), [None], 1) if _can_fork() else [work()]
+    return outcome
 
 
 def in_order(
     work: Callable[[_Item], _Outcome], items: Sequence[_Item], workers: int
 ) -> Generator[_Outcome, None, None]:
     """`map(work, items)`. The workers see this process as it is when the first outcome is asked for."""
-    if workers <= 1:
-        yield from map(work, items)
-        return
+    yield from _in_workers(work, items, workers) if workers > 1 else map(work, items)
+
+
+def _in_workers(
+    work: Callable[[_Item], _Outcome], items: Sequence[_Item], workers: int
+) -> Iterator[_Outcome]:
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _begin, (work, items))
     begun: deque[Future[_Outcome]] = deque()
     try:

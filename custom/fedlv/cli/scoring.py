@@ -5,7 +5,6 @@ from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import torch
 from rich.progress import track
 
 from fedlv.anatomy import convention_in
@@ -19,13 +18,13 @@ from fedlv.files import claim_folder, exclusive
 from fedlv.hospital.evaluation import score_beat
 from fedlv.hospital.latecomer import personalize
 from fedlv.hospital.tracing import find_exposure
-from fedlv.learning.device import choose_device
 from fedlv.learning.package import Model
 from fedlv.measures.scores import ScanScore
 from fedlv.report.agreement_tables import agreement_tables
 from fedlv.report.evaluation_folder import EVALUATION, GROUP_TITLES, Evaluation
 from fedlv.report.pages import write_reports
 from fedlv.report.presentation import PAGE, PHANTOM_NOTE
+from fedlv.segmentation.probabilities import Hardware, choose_hardware
 from fedlv.segmentation.segmenter import Segmenter
 from fedlv.settings import parse_assignments
 from fedlv.workers import in_order, workers_for
@@ -34,7 +33,7 @@ from fedlv.workers import in_order, workers_for
 def evaluate_model(package: Path, folder: Path, out: Path, device: str = "auto") -> None:
     """Score the model on every labelled scan of the site, and write the results to `out`."""
     model, site = Model.load(package), open_site(folder)
-    chosen = choose_device((site.config.device or device) if device == "auto" else device)
+    chosen = choose_hardware((site.config.device or device) if device == "auto" else device)
     claim_folder(out, "evaluate", outside=[site.folder, site.source])
     with exclusive(out):
         if (out / EVALUATION).exists() and Evaluation.read(out).weights_sha256 != model.checksum():
@@ -54,11 +53,11 @@ def evaluate_model(package: Path, folder: Path, out: Path, device: str = "auto")
     print(f"Scores: {out / 'scores.csv'}\nReport, with intervals: {out / PAGE}")
 
 
-def _evaluate(package: Path, model: Model, site: Site, device: torch.device) -> Evaluation:
+def _evaluate(package: Path, model: Model, site: Site, hardware: Hardware) -> Evaluation:
     print(f"Checking the data in {site.folder}", flush=True)
     require_sound(site)
-    print(f"Scoring {len(site.scans)} scans on {device}", flush=True)
-    segmenter, reader, scores = Segmenter(model, device), site.reader(), []
+    print(f"Scoring {len(site.scans)} scans on {hardware.device}", flush=True)
+    segmenter, reader, scores = Segmenter(model, hardware.device), site.reader(), []
     notes = [f"Left out, because they have no labels: {site.unlabelled}."] if site.unlabelled else []
     notes += filter(None, [reference_note(site.scans)])
 
@@ -70,7 +69,7 @@ def _evaluate(package: Path, model: Model, site: Site, device: torch.device) -> 
         return own, left_out
 
     subjects = [list(scans) for _, scans in groupby(site.scans, lambda scan: scan.subject)]
-    outcomes = in_order(scored, subjects, workers_for(len(subjects), device.type))
+    outcomes = in_order(scored, subjects, workers_for(min(len(subjects), hardware.most_workers)))
     for own, left_out in track(outcomes, "", len(subjects), console=console, transient=True):
         scores += own
         notes += left_out

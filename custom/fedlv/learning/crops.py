@@ -7,6 +7,7 @@ new study. A package of fedlv 0.2.0 holds a whole spectrum, and was trained with
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Literal, Self
 
 import numpy as np
@@ -43,6 +44,12 @@ def cavity_centre(mask: np.ndarray) -> Point:
 
 def _linear_weights(positions: np.ndarray, length: int, valid: slice, width: float) -> np.ndarray:
     """The (positions, length) matrix that interpolates a line of samples; zero outside `valid`."""
+    return _remembered_weights(positions.tobytes(), length, valid.start, valid.stop, width)
+
+
+@lru_cache(16)  # every frame of a cine has the same few windows
+def _remembered_weights(places: bytes, length: int, start: int, stop: int, width: float) -> np.ndarray:
+    positions, valid = np.frombuffer(places), slice(start, stop)
     weights = np.zeros((len(positions), length), np.float32)
     distance = np.abs(positions[:, None] - np.arange(valid.start, valid.stop))
     weights[:, valid] = np.clip(1 - distance / max(width, 1), 0, None)
@@ -55,7 +62,7 @@ def _resample(rows: np.ndarray, image: np.ndarray, columns: np.ndarray) -> np.nd
     import torch  # here, because the server describes a model's preprocessing and has no torch
 
     left, middle, right = (
-        torch.tensor(np.ascontiguousarray(each, np.float32)) for each in (rows, image, columns)
+        torch.from_numpy(np.require(each, np.float32, "CW")) for each in (rows, image, columns)
     )
     return (left @ (middle @ right.T)).numpy()
 
@@ -70,7 +77,7 @@ class Window:
     content: Box
 
     def _positions(self, axis: int) -> np.ndarray:
-        return self.origin[axis] + self.step[axis] * np.arange(self.shape[axis])
+        return self.origin[axis] + self.step[axis] * np.arange(self.shape[axis], dtype=float)
 
     def inside(self, margin: int = 0) -> Box:
         """The part of the window, less a margin, that lies over the image and so is not padding."""

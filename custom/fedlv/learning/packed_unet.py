@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 
 import torch
+from monai.networks.blocks import UnetBasicBlock
 from monai.networks.nets import DynUNet
 from torch import nn
 from torch.nn import functional
+from torch.nn.utils import fuse_conv_bn_eval
 
 _PACK = 2
 
@@ -30,6 +32,13 @@ class PackedUNet(nn.Module):
             norm_name="batch",
             act_name=("relu", {"inplace": True}),
         )
+
+    def fold_norms(self) -> None:
+        """Merge each batch norm into the convolution before it. The network can then only predict."""
+        for block in [each for each in self.modules() if isinstance(each, UnetBasicBlock)]:
+            for layer, norm in ((block.conv1, block.norm1), (block.conv2, block.norm2)):
+                layer.conv = fuse_conv_bn_eval(layer.conv, norm)
+            block.norm1 = block.norm2 = nn.Identity()
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         """From (batch, 1, rows, columns) in [0, 1] to logits (batch, classes, rows, columns)."""

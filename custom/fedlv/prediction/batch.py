@@ -85,7 +85,7 @@ def _measure(
         finished = {number: placer.keep(entry, studies[number]) for number, entry in finished.items()}
     first = {(study.input_path, stamps[number]): number for number, study in reversed([*enumerate(studies)])}
     wanted = sorted(number for number in first.values() if number not in finished and not listed[number][1])
-    workers = workers_for(len(wanted), predictor.device.type)
+    workers = workers_for(min(len(wanted), predictor.most_workers))
     placed: dict[int, Measurement] = {}
     with closing(in_order(lambda at: drafter.attempt(studies[at], stamps[at]), wanted, workers)) as drafts:
         for number, (study, error) in enumerate(listed):

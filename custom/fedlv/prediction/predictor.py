@@ -55,7 +55,7 @@ class Predictor:
 
     def __init__(self, model: str | Path, *, device: str = "auto") -> None:
         # Here, so that the commands which only measure start without torch.
-        from fedlv.learning.device import choose_device
+        from fedlv.segmentation.probabilities import choose_hardware
         from fedlv.segmentation.segmenter import Segmenter
 
         package = Model.load(Path(model))
@@ -65,7 +65,8 @@ class Predictor:
         self.method = (
             f"{__version__} {hashlib.sha256(package.description.model_dump_json().encode()).hexdigest()}"
         )
-        self.device = choose_device(device)
+        hardware = choose_hardware(device)
+        self.device, self.most_workers = hardware.device, hardware.most_workers
         self._segmenter = Segmenter(package, self.device)
 
     def __call__(self, scan: str | Path) -> Prediction:

@@ -3,13 +3,13 @@
 from collections.abc import Collection, Sequence
 
 import numpy as np
+from cc3d import connected_components
 from scipy import ndimage
-from skimage.measure import label as label_components
 
 from fedlv.anatomy import CAVITY, Structure
 from fedlv.data.images.image import box_around
 
-_IN_PLANE = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0), (0, 0)))
+_IN_PLANE = ndimage.generate_binary_structure(2, 1)
 _CRUMB = 0.2  # of the largest piece in its slice; the right ventricle's base can truly be two pieces
 _NEARLY_CLOSED = 0.75  # a basal wall is open towards the outflow tract, by more than this leaves
 
@@ -47,7 +47,9 @@ def tidied(drawn: np.ndarray, structures: Sequence[Structure]) -> np.ndarray:
 
 def rim_of(region: np.ndarray) -> np.ndarray:
     """The pixels just outside a boolean (slices, rows, columns) region, within each slice."""
-    return ndimage.binary_dilation(region, _IN_PLANE) & ~region
+    box, rim = box_around(region, 1), np.zeros_like(region)
+    rim[box] = ndimage.binary_dilation(region[box], _IN_PLANE, axes=(1, 2)) & ~region[box]
+    return rim
 
 
 def _chamber(region: np.ndarray, crumb: float) -> np.ndarray:
@@ -60,9 +62,9 @@ def _wall_of(pool: np.ndarray, wall: np.ndarray) -> np.ndarray:
     """What lies on the cavity in each slice, with small gaps closed, and a cap past either end of it."""
     rim = rim_of(pool)
     closed = (rim & wall).sum(axis=(1, 2)) >= _NEARLY_CLOSED * rim.sum(axis=(1, 2))
-    pieces, _ = ndimage.label(wall | pool | (rim & closed[:, None, None]), _IN_PLANE)
-    filled = np.count_nonzero(pool, axis=(1, 2)) > 0
-    kept = _without_crumbs(np.isin(pieces, np.unique(pieces[pool])), 1)
+    pieces, count = _pieces(wall | pool | (rim & closed[:, None, None]))
+    filled, is_on_pool = pool.any(axis=(1, 2)), np.bincount(pieces[pool], minlength=count + 1) > 0
+    kept = _without_crumbs(is_on_pool.take(pieces), 1)
     for index in np.flatnonzero(~filled):
         beside = kept[max(index - 1, 0) : index + 2][filled[max(index - 1, 0) : index + 2]].any(axis=0)
         touching = np.bincount(pieces[index][beside], minlength=2)[1:]
@@ -72,7 +74,7 @@ def _wall_of(pool: np.ndarray, wall: np.ndarray) -> np.ndarray:
 
 def _without_crumbs(region: np.ndarray, share: float) -> np.ndarray:
     """Only the pieces of each slice that have at least this `share` of its largest piece's area."""
-    pieces, count = ndimage.label(region, _IN_PLANE)
+    pieces, count = _pieces(region)
     if count <= np.count_nonzero(region.any(axis=(1, 2))):
         return region
     areas = (np.bincount(pieces.ravel()) + np.linspace(0, 0.5, count + 1))[pieces] * region  # so none tie
@@ -80,7 +82,9 @@ def _without_crumbs(region: np.ndarray, share: float) -> np.ndarray:
 
 
 def _without_holes(region: np.ndarray) -> np.ndarray:
-    outside, _ = ndimage.label(np.pad(~region, ((0, 0), (1, 1), (1, 1)), constant_values=True), _IN_PLANE)
+    around = np.ones(np.add(region.shape, (0, 2, 2)), bool)
+    around[:, 1:-1, 1:-1] = ~region
+    outside, _ = _pieces(around)
     return (outside != outside[:, :1, :1])[:, 1:-1, 1:-1]
 
 
@@ -88,6 +92,15 @@ def _largest_component(region: np.ndarray) -> np.ndarray:
     """Components reach across empty slices, so that spoilt slices do not halve a heart."""
     filled, kept = region.any(axis=(1, 2)), np.zeros_like(region)
     if filled.any():
-        pieces = label_components(region[filled])
-        kept[filled] = pieces == 1 + np.bincount(pieces.ravel())[1:].argmax()
+        pieces, count = connected_components(np.ascontiguousarray(region[filled]), return_N=True)
+        kept[filled] = pieces == 1 + (np.bincount(pieces.ravel())[1:].argmax() if count > 1 else 0)
     return kept
+
+
+def _pieces(region: np.ndarray) -> tuple[np.ndarray, int]:
+    """The connected pieces of each slice, numbered from 1 through the stack, and their count."""
+    slices, rows, columns = region.shape
+    tall = np.zeros((slices, rows + 1, columns), bool)  # one picture, with an empty row after each slice
+    tall[:, :rows] = region
+    pieces, count = connected_components(tall.reshape(-1, columns), connectivity=4, return_N=True)
+    return pieces.reshape(tall.shape)[:, :rows], count

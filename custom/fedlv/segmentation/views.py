@@ -46,24 +46,27 @@ def look_at(description: Description, network: Probabilities, volume: Volume, cr
     )
     voxels, crop = volume.voxels[..., rows, columns], crop.within((rows, columns))
     windows, shape = [window.within((rows, columns)) for window in windows], voxels.shape[2:]
-    fadings = [_fading(window, shape) for window in windows]
     sums = np.zeros((count, voxels.shape[1], len(description.outputs), *shape), np.float32)
     weights = np.zeros((count, *shape), np.float32)
-    for frame, stack in enumerate(voxels):
-        levels_in = preprocessing.grey_scale(stack, crop)
-        for view, turn in _schedule(frame, count) if len(windows) > 1 else [(0, _CROP)]:
-            known = windows[view] == crop and turn == _CROP and frame in in_crop
-            answer = in_crop[frame] if known else network(levels_in(windows[view]), _MIRRORS[turn])
-            sums[frame] += windows[view].restore(answer, shape) * fadings[view]
-            weights[frame] += fadings[view]
+    levels_in = [preprocessing.grey_scale(stack, crop) for stack in voxels]
+    for view, turn, frames in _schedule(count) if len(windows) > 1 else [(0, _CROP, range(count))]:
+        window, reach = windows[view], windows[view].reach()
+        if window == crop and turn == _CROP and in_crop.keys() >= {*frames}:
+            answers = np.array([in_crop[frame] for frame in frames])
+        else:
+            answers = network(np.array([levels_in[frame](window) for frame in frames]), _MIRRORS[turn])
+        fading = _fading(window, shape)[reach]
+        for frame, answer in zip(frames, answers, strict=True):
+            sums[frame][(..., *reach)] += window.within(reach).restore(answer, fading.shape) * fading
+            weights[frame][reach] += fading
     return Looks((rows, columns), sums, weights)
 
 
-def _schedule(frame: int, count: int) -> list[tuple[int, int]]:
-    """A frame's views, each with its mirror."""
+def _schedule(count: int) -> list[tuple[int, int, range]]:
+    """Each view with a mirror, and the frames that get that look."""
     if count >= WHOLE_BEAT_FRAMES:
-        return [(frame % 2, frame % 4)]
-    return [(view, view) for view in range(4 if count <= 2 else 2)]
+        return [(turn % 2, turn, range(turn, count, 4)) for turn in range(4)]
+    return [(view, view, range(count)) for view in range(4 if count <= 2 else 2)]
 
 
 def _framed(description: Description, crop: Window, mask: np.ndarray) -> list[Window]:

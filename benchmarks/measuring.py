@@ -1,25 +1,19 @@
-"""Running a command while watching its time, its phases and the memory of its processes."""
+"""Timing a command, and naming the hardware."""
 
-import json
 import os
 import platform
 import subprocess
 import sys
 import time
-from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-
-import psutil
 
 
 @dataclass
 class Watched:
     began: float
     seconds: float
-    phases: Counter  # the seconds in each, for a run
-    megabytes: int  # the most that any one process held
+    processor_seconds: float  # of all its processes, which other work on the machine changes less
 
 
 def fedlv_command(*words):
@@ -31,32 +25,15 @@ def fedlv_command(*words):
     return command
 
 
-def phase_of(run):
-    if (run / "results.json").exists():
-        return "report"
-    progress = run / "server" / "progress.json"
-    return json.loads(progress.read_text())["phase"] if progress.exists() else "check and start"
-
-
-def watch(command, log, env=None, run=None):
-    """Run a command to its end. `run` is its --out, if it is a study."""
-    began = last = time.time()
-    phases, largest, ticks = Counter(), 0, 0
+def watch(command, log, env=None, *, may_fail=False):
+    """Run a command to its end, with its output in the file `log`."""
+    os.sync()  # or it would wait for the last command's files
+    began, before = time.time(), os.times()
     with log.open("w") as output:
-        words = [str(word) for word in command]
-        process = psutil.Popen(words, env=env, stdout=output, stderr=subprocess.STDOUT)
-        while process.poll() is None:
-            time.sleep(0.05)
-            if run:
-                phases[phase_of(run)] += (now := time.time()) - last
-                last = now
-            if (ticks := ticks + 1) % 20 == 0:
-                with suppress(psutil.NoSuchProcess):
-                    family = [process, *process.children(recursive=True)]
-                    largest = max(largest, *(each.memory_info().rss for each in family))
-    if process.returncode:
+        status = subprocess.run([*map(str, command)], env=env, stdout=output, stderr=output).returncode
+    if status and not may_fail:
         sys.exit(f"{command[:6]} failed:\n{log.read_text()[-3000:]}")
-    return Watched(began, time.time() - began, phases, largest // 2**20)
+    return Watched(began, time.time() - began, sum(os.times()[2:4]) - sum(before[2:4]))
 
 
 def cores():

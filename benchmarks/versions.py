@@ -11,18 +11,15 @@ ROOT = Path(__file__).resolve().parent.parent
 
 @dataclass(frozen=True)
 class Version:
+    """Each version works with a `run` of its own default job, and with that run's global model."""
+
     name: str
     tree: Path
+    run: Path
 
-    @classmethod
-    def at(cls, commit, scratch):
-        """An earlier commit, unpacked in `scratch`."""
-        archive = subprocess.run(["git", "archive", commit], cwd=ROOT, check=True, capture_output=True).stdout
-        (tree := scratch / commit).mkdir()
-        subprocess.run(["tar", "-x", "-C", tree], input=archive, check=True)
-        for each in (tree, ROOT):  # so that neither is timed without its bytecode
-            subprocess.run([sys.executable, "-m", "compileall", "-q", each / "custom"], check=True)
-        return cls(commit, tree)
+    @property
+    def model(self):
+        return self.run / "global"
 
     @property
     def env(self):
@@ -33,4 +30,20 @@ class Version:
         return not subprocess.run(asked, env=self.env, capture_output=True).returncode
 
 
-PRESENT = Version("present", ROOT)
+def add_versions(parser):
+    parser.add_argument("run", type=Path, help="a run of the default job")
+    parser.add_argument("--earlier", nargs=2, metavar=("COMMIT", "RUN"), help="to compare, with its own run")
+
+
+def versions(options, scratch):
+    """Those that `add_versions` asks for, the present one first. An earlier one is unpacked in `scratch`."""
+    found = [Version("present", ROOT, options.run.resolve())]
+    if options.earlier:
+        commit, run = options.earlier
+        archive = subprocess.run(["git", "archive", commit], cwd=ROOT, check=True, capture_output=True).stdout
+        (tree := scratch / commit).mkdir()
+        subprocess.run(["tar", "-x", "-C", tree], input=archive, check=True)
+        found.append(Version(commit, tree, Path(run).resolve()))
+    for version in found:  # so that none is timed without its bytecode
+        subprocess.run([sys.executable, "-m", "compileall", "-q", version.tree / "custom"], check=True)
+    return found

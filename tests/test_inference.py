@@ -17,7 +17,8 @@ from fedlv.learning.crops import Preprocessing, content_box
 from fedlv.learning.loss import with_unlabelled_from
 from fedlv.learning.package import Model
 from fedlv.learning.rules import Rules
-from fedlv.measures.quality import contrast_notes, stack_flags
+from fedlv.measures.heartbeat import frame_differences
+from fedlv.measures.quality import stack_flags
 from fedlv.prediction import Predictor
 from fedlv.segmentation.cleanup import rim_of, to_mask
 from fedlv.segmentation.confidence import Support
@@ -116,7 +117,8 @@ def test_a_beat_ends_where_its_wall_is_open_and_unsure_in_diastole(level, kept, 
 
 def smoothed(masks):
     """One slice's frames."""
-    smoothing = Smoothing(np.count_nonzero(masks == 1, axis=(1, 2)), Rules())
+    differences = frame_differences(Volume(masks[:, None], (10, 1, 1)))
+    smoothing = Smoothing(np.count_nonzero(masks == 1, axis=(1, 2)), differences, Rules())
     shares = smoothing.averaged(ndimage.gaussian_filter(shares_of(masks), (0, 0, 1, 1)))
     return smoothing.resized(to_mask(shares, ALL, ALL), shares, ALL)
 
@@ -152,34 +154,12 @@ def test_confidence_is_the_expected_dice():
     assert support.by_frame == pytest.approx([2 * 96 / 196])
 
 
-def test_a_short_ventricle_misses_its_base_only_if_the_stack_ends_on_a_mid_ventricular_slice():
+def test_a_short_ventricle_misses_its_base_unless_the_right_ventricle_descends_in_systole():
     fullest = np.stack([ring(radius, rv=14) for radius in (24, 24, 21, 17, 10)])
     emptiest = np.stack([ring(radius, rv=14) for radius in (18, 18, 15, 11, 4)])
     assert stack_flags(fullest, (10, 1, 1), emptiest) == ["misses_base"]
-    emptiest[0] = ring(14, closed=0.4)
+    emptiest[:2] = ring(14, closed=0.4), ring(18)
     assert stack_flags(fullest, (10, 1, 1), emptiest) == []
-
-
-def test_frames_whose_blood_changes_in_brightness_are_no_cine(heart):
-    volume, masks = heart
-    gains = np.linspace(0.3, 2, len(masks))[:, None, None, None]
-    assert contrast_notes(volume.voxels * gains, masks) == []
-    (note,) = contrast_notes(volume.voxels * np.where(masks == 1, gains, 1), masks)
-    assert note.flag == "not_a_cine" and note.spoils_the_beat
-
-
-def test_frames_whose_tissue_changes_in_contrast_are_no_cine(heart):
-    volume, masks = heart
-    voxels = volume.voxels.copy()
-    voxels[:3] = np.where(masks[:3] == 1, voxels[:3], (700 - voxels[:3]).clip(0))
-    assert [note.flag for note in contrast_notes(voxels, masks)] == ["not_a_cine"]
-
-
-def test_a_cavity_that_papillary_muscles_fill_in_systole_is_still_a_cine(heart):
-    volume, masks = heart
-    voxels, core = volume.voxels.copy(), ndimage.binary_erosion(masks == 1, np.ones((1, 1, 5, 5)))
-    voxels[2:7][core[2:7]] //= 4
-    assert contrast_notes(voxels, masks) == []
 
 
 def test_a_teacher_shares_out_only_what_the_labels_leave():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fedlv.anatomy import CAVITY
-from fedlv.measures.quality import Places, beat_notes, gap_doubts, jump_doubts, stack_flags, value_flags
+from fedlv.measures.quality import Places, gap_doubts, jump_doubts, stack_flags, value_flags
 from fedlv.measures.volumes import Cycle, find_cycle
 
 CURVE = 110 + 40 * np.cos(2 * np.pi * np.arange(20) / 20)
@@ -23,18 +23,6 @@ def test_a_failed_frame_is_flagged_and_not_chosen(wrong):
 def test_a_gap_says_where_and_how_much():
     (doubt,) = gap_doubts(np.array([[0, 30, 0, 20, 0]]), 0, Places(1, 5, True, {}))
     assert doubt.sentence == "The left ventricle is missing from slice 3, where about 25 ml would lie."
-
-
-BEAT = np.array([98, 96, 91, 87, 83, 81, 80, 80, 80, 81, 81, 82, 84, 86, 88, 92, 97, 100, 100, 99]) * 2.3
-
-
-@pytest.mark.parametrize(
-    ("frames", "lacks"),
-    [(range(20), None), (range(14), None), (range(-12, 8), None), (range(2, 12), "end-diastole")]
-    + [(frames, "end-systole") for frames in (range(6), range(10, 20))],
-)
-def test_a_beat_may_begin_anywhere_or_stop_in_diastole_but_needs_ed_and_es(frames, lacks):
-    assert [note.cause.rpartition("no ")[2] for note in beat_notes(BEAT[frames])] == [lacks] * bool(lacks)
 
 
 def test_mostly_failed_frames_give_no_cycle():

@@ -8,16 +8,9 @@ from itertools import compress
 import numpy as np
 
 from fedlv.anatomy import CAVITY, Structure
-from fedlv.data.images.image import Concern, Note, Spacing
-from fedlv.measures.volumes import WHOLE_BEAT_FRAMES, Cycle, coverage_of, failed_frames, is_closed
+from fedlv.data.images.image import Spacing
+from fedlv.measures.volumes import WHOLE_BEAT_FRAMES, Cycle, coverage_of, failed_frames
 
-_MIN_FRAMES_FOR_CONTRAST = 3
-_BLOOD_PERCENTILE = 95  # of the cavity, which in systole may be mostly papillary muscle
-_STEADY_CONTRAST = 1.7  # the public cines reach 1.4
-_ALIKE = 0.5  # the public cines' frames correlate by 0.64 or more
-# Shares of the stroke volume: the least rise on either side of ES, and the refilling of a beat that may begin
-# steeply. A first step is steep at this share of the steepest.
-_TROUGH, _REFILLED, _STEEP = 0.05, 0.6, 0.75
 PLAUSIBLE = {
     "lv_ml": (8, 600),
     "edv_ml": (40, 600),
@@ -50,56 +43,6 @@ def stack_flags(fullest: np.ndarray, spacing: Spacing, emptiest: np.ndarray | No
     """Judge the coverage of a (slices, rows, columns) mask with a cavity, or of a cine's at ED and ES."""
     found = coverage_of(fullest, fullest if emptiest is None else emptiest, spacing)
     return list(compress((Flag.MISSES_BASE, Flag.MISSES_APEX), found))
-
-
-def contrast_notes(voxels: np.ndarray, mask: np.ndarray) -> list[Note]:
-    """Blood is as bright in one frame of a cine as in the next. In a perfusion or mapping series it is not.
-
-    Both arrays are (frames, slices, rows, columns). Each frame may be on a scale of its own.
-    """
-    if len(mask) < _MIN_FRAMES_FOR_CONTRAST or not (pools := mask == CAVITY.value).any():
-        return []
-    areas = np.array([[np.count_nonzero(plane) for plane in pool] for pool in pools])
-    curve, slices = areas.sum(axis=1), areas.any(axis=0)
-    # Where the blood is too dark to be found, it still lies where it does in the other frames.
-    failed = failed_frames(curve)
-    stand_in = pools[np.where(failed, np.inf, curve).argmin()]
-    contrasts = [
-        (np.percentile(frame[stand_in if is_lost else pool], _BLOOD_PERCENTILE) - low)
-        / (pictures.mean() - low)
-        for frame, pool, is_lost in zip(voxels, pools, failed, strict=True)
-        if (pictures := frame[slices]).max() > (low := float(pictures.min()))
-    ]
-    # These percentiles leave out a spoilt frame or two, which are reported as a jump.
-    dim, bright = np.percentile(contrasts, (15, 85))
-    is_steady = bright <= _STEADY_CONTRAST * dim and _are_alike(voxels[..., ::4, ::4][~failed])
-    cause = "the contrast changes from frame to frame, as in perfusion or mapping"
-    return [] if is_steady else [Note(Concern.NOT_A_CINE, cause)]
-
-
-def _are_alike(frames: np.ndarray) -> bool:
-    """In a map all tissue changes. Noise lowers every correlation, so the highest is the yardstick."""
-    if len(frames) < _MIN_FRAMES_FOR_CONTRAST:
-        return True
-    pairs = np.corrcoef(frames.reshape(len(frames), -1))[np.triu_indices(len(frames), 1)]
-    return bool(pairs.min() >= _ALIKE * pairs.max())
-
-
-def beat_notes(curve: np.ndarray) -> list[Note]:
-    """A beat need not come full circle, as under prospective gating, but it must turn at ED and at ES."""
-    sound = curve[~failed_frames(curve)]
-    if len(sound) < 3 or is_closed(sound) or (stroke := np.ptp(sound)) <= _TROUGH * sound.max():
-        return []
-    above = (sound if sound[0] > sound[-1] else sound[::-1]) - sound.min()  # from the fuller end
-    steps = np.diff(above)
-    if above[above.argmin() :].max() < _TROUGH * stroke:
-        lacks = "end-systole"
-    elif above.argmax() == 0 and steps[0] < _STEEP * steps.min() and above[-1] < _REFILLED * stroke:
-        lacks = "end-diastole"
-    else:
-        return []
-    cause = f"the cavity begins at {sound[0]:.0f} ml and ends at {sound[-1]:.0f} ml, with no {lacks}"
-    return [Note(Concern.INCOMPLETE_BEAT, cause)]
 
 
 def value_flags(values: Mapping[str, float], others: Mapping[str, float] | None = None) -> list[str]:

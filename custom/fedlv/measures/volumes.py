@@ -15,15 +15,10 @@ WHOLE_BEAT_FRAMES = 10  # with fewer, a frame's neighbours say little about it
 _FAILED_BELOW, _FAILED_ABOVE = 0.7, 1.35
 _CLEAR_TAPER = 0.05  # how far the cavity's centre of mass lies from its middle, as a share of its length
 
-# In the ventricle's outer widths: how far its blood's centre must lie from the stack's basal end, and how
-# long it must be. The more an end slice looks like mid-ventricle, the more is asked. Fitted to training and
-# validation stacks that were cut short.
-_AT_THE_BASE, _FOR_ITS_WALL, _FOR_ITS_RIGHT_VENTRICLE = -0.2, 0.67, 0.2
-_LEAST_GROWTH = -0.3  # a right ventricle that vanishes at once may only have been left out as doubtful
-_AT_THE_APEX, _FOR_ITS_CAVITY = 0.68, 0.43
-_TIP, _OPEN = 0.3, 0.75  # an apical slice's share of the largest cavity area
-# For a mask with no wall: its outer area, and its wall's share on the end slice, against the cavity's.
-_OUTER_AREA, _WALL_SHARE = 1.6, 0.9
+# Fitted to training and validation stacks that were cut short. A width is the left ventricle's outer one.
+_DEPTH_MM, _DEPTH_IN_WIDTHS = 12.5, 0.19  # together, how far the heart's centre lies below its base at least
+_LENGTH_IN_WIDTHS = 0.35  # of a ventricle that ends in a point; a blunt end adds up to one width
+_OUTER_AREA = 1.6  # times the cavity's, for a mask with no wall
 
 _MIN_FRAMES_FOR_RATES = 10  # fewer miss the peaks
 _DISTINCT_WAVE = 0.15  # of the peak filling rate; a model's outlines waver by less
@@ -66,11 +61,6 @@ def failed_frames(curve: np.ndarray) -> np.ndarray:
     return failed
 
 
-def is_closed(curve: np.ndarray) -> bool:
-    """Whether the last volume leads to the first, as it need not under prospective gating."""
-    return len(curve) > 2 and bool(abs(curve[-1] - curve[0]) <= np.abs(np.diff(curve)).max())
-
-
 def find_cycle(curve: np.ndarray) -> Cycle | None:
     """ED and ES are the fullest and emptiest frames that did not fail. None if too many did."""
     usable = np.flatnonzero(~failed_frames(curve))
@@ -95,32 +85,23 @@ def apex_comes_first(areas: np.ndarray) -> bool:
 def coverage_of(fullest: np.ndarray, emptiest: np.ndarray, spacing: Spacing) -> Coverage:
     """From the (slices, rows, columns) masks at ED and ES. For a single frame, give it twice.
 
-    In systole the base descends, so a whole stack then ends on slices with little wall or right ventricle.
+    A stack that is cut at the base has the heart's centre close to that end. One that is cut at the apex
+    shows a ventricle that is short for how bluntly it ends.
     """
     if apex_comes_first(_areas(fullest, CAVITY.value)):
         fullest, emptiest = fullest[::-1], emptiest[::-1]
     cavity, wall = (_areas(fullest, each.value) for each in (CAVITY, MYOCARDIUM))
-    filled = np.flatnonzero(cavity)
-    outer_mm2 = (
-        ((cavity + wall).max() if wall.any() else _OUTER_AREA * cavity.max()) * spacing[1] * spacing[2]
-    )
-    slice_in_widths = spacing[0] / (2 * np.sqrt(outer_mm2 / np.pi))
-    length = (np.ptp(filled) + 1) * slice_in_widths
-    depth = (np.average(np.arange(len(cavity)), weights=cavity) + 0.5) * slice_in_widths
-    tip = cavity[-1] / cavity.max()
+    outer = (cavity + wall).max() if wall.any() else _OUTER_AREA * cavity.max()
+    width_mm = 2 * np.sqrt(outer * spacing[1] * spacing[2] / np.pi)
+    # In systole the right ventricle's base descends furthest, and so shows best what lies above it.
+    parts = [each for each in (cavity, wall, _areas(emptiest, RIGHT_VENTRICLE.value)) if each.any()]
+    depths_mm = (np.arange(len(cavity)) + 0.5) * spacing[0]
+    centre_mm = np.mean([np.average(depths_mm, weights=each) for each in parts])
+    drawn = np.trim_zeros(cavity)
     return Coverage(
-        misses_base=bool(cavity[0] and depth < _depth_needed(emptiest, spacing[0])),
-        misses_apex=bool(tip > _OPEN or (tip > _TIP and length < _AT_THE_APEX + _FOR_ITS_CAVITY * tip)),
+        misses_base=bool(cavity[0] and centre_mm < _DEPTH_MM + _DEPTH_IN_WIDTHS * width_mm),
+        misses_apex=bool(len(drawn) * spacing[0] / width_mm < _LENGTH_IN_WIDTHS + drawn[-1] / drawn.max()),
     )
-
-
-def _depth_needed(emptiest: np.ndarray, slice_mm: float) -> float:
-    """Towards the true base the wall thins out and the right ventricle shrinks. Further down it grows."""
-    cavity, wall, right = (_areas(emptiest, each.value) for each in (CAVITY, MYOCARDIUM, RIGHT_VENTRICLE))
-    cavity, wall, right = (areas / max(areas.max(), 1) for areas in (cavity, wall, right))
-    end_wall = wall[0] if wall.any() else _WALL_SHARE * cavity[0]
-    growth_in_a_centimetre = max((right[0] - right[:2][-1]) * 10 / slice_mm, _LEAST_GROWTH)
-    return float(_AT_THE_BASE + _FOR_ITS_WALL * end_wall + _FOR_ITS_RIGHT_VENTRICLE * growth_in_a_centimetre)
 
 
 def _areas(mask: np.ndarray, value: int) -> np.ndarray:

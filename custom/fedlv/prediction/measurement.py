@@ -9,11 +9,11 @@ import numpy as np
 from fedlv.anatomy import CAVITY, MYOCARDIUM, STRUCTURES, Structure, structures_named
 from fedlv.data.images import Image
 from fedlv.data.images.image import Concern, Note, volume_ml
+from fedlv.measures.heartbeat import trough_notes
 from fedlv.measures.quality import (
     Doubt,
     Flag,
     Places,
-    beat_notes,
     gap_doubts,
     jump_doubts,
     stack_flags,
@@ -169,7 +169,7 @@ def measure_mask(
     curves = {each: volumes.sum(axis=1) for each, volumes in slice_ml.items()}
     curve, notes = curves[CAVITY], list(image.notes)
     if CAVITY.name not in (cycles or {}) and not any(note.spoils_the_beat for note in notes):
-        notes += beat_notes(curve)
+        notes += trough_notes(curve)
     flags = [str(note) for note in notes]
     cycles = _cycles(curves, cycles or {})
     cycle = cycles.get(CAVITY.name)

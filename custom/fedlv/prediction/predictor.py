@@ -13,7 +13,7 @@ from fedlv.data.images.image import Volume
 from fedlv.data.images.mixed_axes import check_axes, check_taper, order_notes
 from fedlv.errors import UserError
 from fedlv.learning.package import Model
-from fedlv.measures.quality import contrast_notes
+from fedlv.measures.heartbeat import cine_notes
 from fedlv.measures.volumes import base_comes_first
 from fedlv.prediction.measurement import Measurement, measure_mask
 from fedlv.prediction.studies import Acquisition, ImagingStudy
@@ -89,7 +89,8 @@ class Predictor:
         acquisition, mask = study.acquisition(image), segmentation.mask
         if not image.sources:
             check_taper(image.volume, mask[0] == CAVITY.value)
-        image = replace(image, notes=(*image.notes, *contrast_notes(image.volume.voxels, mask)))
+        is_timed = bool(image.sources and acquisition.times_ms)
+        image = replace(image, notes=(*image.notes, *cine_notes(image.volume, mask, is_timed=is_timed)))
         measurement, curve = measure_mask(study.name, mask, image, structures, acquisition)
         base_first = base_comes_first(mask[curve.argmax()] == CAVITY.value, image.affine)
         spacing, rules = image.volume.spacing, self._segmenter.rules

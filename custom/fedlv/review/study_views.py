@@ -25,6 +25,7 @@ _WORDS = {
     "no_heart_found": "The model found no ventricle here. You can draw one.",
     "not_a_cine": "The frames do not look like a cine.",
     "incomplete_beat": "The frames seem to lack ED or ES.",
+    "partial_beat": "The frames may leave out ED, so the EDV and EF may be too small.",
     "frames_out_of_order": "The frames are not one heartbeat in order.",
     "damaged_files": "Some files are empty or cut short, so a slice may be missing.",
     "left_out": "Some series could have been part of the stack, and were not measured.",

@@ -7,6 +7,7 @@ from fedlv.anatomy import CAVITY, RIGHT_VENTRICLE, Structure
 from fedlv.data.images.image import Volume, box_around, volume_ml
 from fedlv.learning.crops import Box, Point, content_box
 from fedlv.learning.package import Model
+from fedlv.measures.heartbeat import frame_differences
 from fedlv.measures.volumes import WHOLE_BEAT_FRAMES
 from fedlv.segmentation.cleanup import rim_of, tidied, to_mask
 from fedlv.segmentation.confidence import Segmentation, Support
@@ -53,13 +54,13 @@ class Segmenter:
         looks = look_at(self._description, self._network, volume, crop)
         mask = np.zeros(volume.voxels.shape, np.uint8)
         heart = mask[(..., *looks.box)]
-        support = self._draw(heart, looks, blank=np.ptp(volume.voxels[(..., *looks.box)], axis=(2, 3)) == 0)
+        support = self._draw(heart, looks, Volume(volume.voxels[(..., *looks.box)], volume.spacing))
         edge = rim_of(np.pad(~looks.weights.any(axis=0), 1, constant_values=True)[None])[0, 1:-1, 1:-1]
         return Segmentation(mask, support, bool(heart[..., edge].any()))
 
-    def _draw(self, heart: np.ndarray, looks: Looks, blank: np.ndarray) -> dict[Structure, Support]:
-        """Fill `heart` with the masks. `blank` is bool (frames, slices), and marks the empty pictures."""
-        outputs = self._description.outputs
+    def _draw(self, heart: np.ndarray, looks: Looks, seen: Volume) -> dict[Structure, Support]:
+        """Fill `heart` with the masks. `seen` is the part of the scan that the `looks` cover."""
+        outputs, blank = self._description.outputs, np.ptp(seen.voxels, axis=(2, 3)) == 0
         looks.sums[blank] = 0
         # Only the part in which anything may be drawn is worth the work that follows.
         part = box_around((looks.sums.max(axis=1).sum(axis=1) > 0.1 * looks.weights), 2)
@@ -69,7 +70,8 @@ class Segmenter:
             if self.rules.keep_sides and RIGHT_VENTRICLE in self.structures:
                 keep_sides(shares[:, :, 0], shares[:, :, outputs.index(RIGHT_VENTRICLE)])
             curve = np.count_nonzero(shares[:, :, 0] > weights[:, None] / 2, axis=(1, 2, 3))
-            smoothing = Smoothing(curve, self.rules)
+            differences = frame_differences(Volume(seen.voxels[part], seen.spacing))
+            smoothing = Smoothing(curve, differences, self.rules)
         for index in range(heart.shape[1]):
             sums, total = shares[:, index], weights * ~blank[:, index, None, None]
             if smoothing:

@@ -11,7 +11,7 @@ from scipy import ndimage
 
 from fedlv.anatomy import CAVITY, Structure
 from fedlv.learning.rules import Rules
-from fedlv.measures.volumes import is_closed
+from fedlv.measures.heartbeat import comes_full_circle
 
 _MIN_SIGMA = 0.8  # frames; with less, neighbours would not share their views
 _LOST = 1 / 3  # of the neighbours' volume; such a frame is spoilt, and not just short of a slice
@@ -28,15 +28,15 @@ def keep_sides(left: np.ndarray, right: np.ndarray) -> None:
 
 
 class Smoothing:
-    """Weights over the frames of a beat, whose cavity has the volumes `curve`.
+    """Weights over the frames of a beat, from its cavity's volumes and its `frame_differences`.
 
     The `rules` give Gaussians' sigmas, as shares of the beat. A spoilt frame neither gives nor takes.
     """
 
-    def __init__(self, curve: np.ndarray, rules: Rules) -> None:
+    def __init__(self, curve: np.ndarray, differences: np.ndarray, rules: Rules) -> None:
         count, sound = len(curve), curve > _LOST * ndimage.median_filter(curve, 5, mode="wrap")
         apart = np.arange(count) - np.arange(count)[:, None]
-        if is_closed(curve[sound]):
+        if comes_full_circle(curve[sound], differences[sound][:, sound]):
             apart = (apart + count // 2) % count - count // 2
         linked = np.outer(sound, sound) | (apart == 0)
 

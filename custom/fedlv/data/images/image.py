@@ -123,6 +123,7 @@ class Concern(StrEnum):
     UNEVEN_SLICES = "uneven_slices"
     MISSING_FRAMES = "missing_frames"
     INCOMPLETE_BEAT = "incomplete_beat"
+    PARTIAL_BEAT = "partial_beat"
     FRAME_ORDER = "frames_out_of_order"
     NOT_A_CINE = "not_a_cine"
     SLICE_ORDER = "slices_out_of_order"

@@ -25,7 +25,7 @@ _TIME_AS_SLICES = "its slices are the frames of one slice, so time lies on the s
 
 def check_axes(volume: Volume) -> None:
     """Refuse a grey image whose slices are really frames, or whose slices and frames are scrambled."""
-    pictures = _thumbnails(volume)
+    pictures = thumbnails(volume)
     frames, slices = pictures.shape[:2]
     if frames > 1 and slices == 1:
         cause = "it holds the frames of only one slice"
@@ -46,14 +46,14 @@ def check_taper(volume: Volume, cavity: np.ndarray) -> None:
     """Refuse part of one slice's beat stored as a stack: little moves, and its `cavity` has no apex."""
     areas = np.count_nonzero(cavity, axis=(1, 2))
     if len(areas) >= _MIN_IN_A_BEAT and areas.min() > _NO_APEX * areas.max():
-        differences = _differences(_thumbnails(Volume(volume.voxels[:1], volume.spacing))[0])
+        differences = _differences(thumbnails(Volume(volume.voxels[:1], volume.spacing))[0])
         if differences.max(initial=0) < _STILL / 2:
             raise _mixed_up(_TIME_AS_SLICES)
 
 
 def order_notes(volume: Volume) -> list[Note]:
     """Notes if a cine's frames, or a stack's slices, are not stored beside those that are most like them."""
-    pictures, notes = _thumbnails(volume), []
+    pictures, notes = thumbnails(volume), []
     disorder = [_disorder(_differences(cine)) for cine in pictures.swapaxes(0, 1)]
     known = [each for each in disorder if each is not None]
     judge = np.max if len(volume.voxels) >= _MIN_TO_JUDGE_ONE_SLICE else np.median
@@ -92,7 +92,7 @@ def _repeats_itself(differences: np.ndarray) -> bool:
     )
 
 
-def _thumbnails(volume: Volume) -> np.ndarray:
+def thumbnails(volume: Volume) -> np.ndarray:
     """(frames, slices, pixels), each picture with a mean of 0 and a length of 1, or all 0 if it is blank."""
     slices, rows, columns = volume.voxels.shape[1:]
     down, across = max(1, rows // _SIDE), max(1, columns // _SIDE)

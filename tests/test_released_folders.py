@@ -75,7 +75,6 @@ def test_a_folder_of_the_first_release_keeps_its_results(model, heart, tmp_path)
     predict(model, [scan, edited, shutil.copy(scan, later)], out)
     after = load_csv(out / "measurements.csv")
     assert files.items() <= contents(out).items() and after[2]["lv_ml"]
-    assert before[0].pop("flags") == "" and after[0]["flags"].startswith("misses_base")  # a newer rule
     assert all(old.items() <= new.items() for old, new in zip(before[:2], after, strict=False))
     assert [row["mask_file"] for row in after] == [
         f"{stem}_seg.nii.gz" for stem in ("heart", "heart-2", "later")

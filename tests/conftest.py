@@ -14,8 +14,15 @@ from support import TINY, fedlv, sets
 # Weights are compared across runs, which needs one thread count; and the tests' networks are tiny.
 os.environ["OMP_NUM_THREADS"] = "1"
 collect_ignore = ["stored"]  # its script runs under release 0.1.0
+# These files have few tests, which wait long on a server or a browser.
+LONGEST = ("deployment", "editor", "poc", "recovery", "simulation", "walks")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """Start the longest files first, so that no core idles while the last one finishes."""
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in LONGEST)
 
 
 @pytest.fixture(scope="session")

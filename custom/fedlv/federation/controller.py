@@ -13,6 +13,7 @@ from fedlv.errors import UserError
 from fedlv.federation.places import in_simulator, server_folder, start_folder
 from fedlv.federation.transport import Transport
 from fedlv.methods import method_for
+from fedlv.migrations.study_settings import stored_job
 from fedlv.settings import Settings
 from fedlv.study.coordinator import Coordinator, conduct
 from fedlv.study.record import StudyFolder, StudyRecord
@@ -43,7 +44,7 @@ class PersonalizedFedAvg(Controller):
     def control_flow(self, abort_signal: Signal, fl_ctx: FLContext) -> None:
         """Run or resume the study, and end the job with the reason if it fails."""
         try:
-            settings = Settings.parse(self.settings, source="config_fed_server.json")
+            settings = Settings.parse(stored_job(self.settings), source="config_fed_server.json")
             folder = StudyFolder(server_folder(fl_ctx, settings.study))
             transport = Transport(self, fl_ctx, abort_signal, settings.site_timeout)
             if method_for(settings).pools_scans and not in_simulator(fl_ctx):

@@ -11,6 +11,7 @@ from fedlv.files import read_json, write_json
 from fedlv.hospital.approval import Terms
 from fedlv.learning.package import Model
 from fedlv.methods import method_for
+from fedlv.migrations.study_settings import stored_job
 from fedlv.settings import Settings, parse_assignments
 from fedlv.study.warm_start import START_FOLDER
 
@@ -130,7 +131,7 @@ def staged_terms(folder: Path) -> Terms:
         scope = str(read_json(folder / "meta.json").get("scope") or "")
     except (AttributeError, FileNotFoundError, NotADirectoryError, LookupError, TypeError):
         raise UserError(f"{folder}: not a fedlv job. Give a folder from 'fedlv build'.") from None
-    settings = method_for(Settings.parse(values, source=config)).settings
+    settings = method_for(Settings.parse(stored_job(values), source=config)).settings
     if not settings.sites:
         raise UserError(f"{folder}: the job names no sites. Build it again with --set sites=A,B.")
     return Terms(settings, scope)

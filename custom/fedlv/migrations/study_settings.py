@@ -50,6 +50,12 @@ def stored_settings(stored: dict[str, Any]) -> dict[str, Any]:
     return _FORMAT_2_IMPLIED | stored
 
 
+def stored_job(settings: Any) -> Any:
+    """A built job's settings. Format 1 wrote out every one, and that job is what resumes its study."""
+    is_format_1 = isinstance(settings, dict) and settings.keys() >= _FORMAT_1_DEFAULTS.keys()
+    return with_method(settings) if is_format_1 else settings
+
+
 def with_method(settings: dict[str, Any]) -> dict[str, Any]:
     """`settings` with format 1's `workflow` and `local_layers`, if it has them, turned into their method."""
     rest = dict(settings)

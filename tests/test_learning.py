@@ -177,6 +177,17 @@ def test_a_gpu_that_torch_cannot_run_is_passed_over_and_said_so(monkeypatch):
         device.choose_device("cuda")
 
 
+def test_sites_on_one_machine_take_its_working_gpus_by_turns(monkeypatch):
+    def second_is_broken(gpu):
+        if gpu.index == 1:
+            raise RuntimeError("CUDA error")
+
+    monkeypatch.setattr(device, "_run_a_kernel", second_is_broken)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    assert [device.choose_device(turn=turn).index for turn in range(5)] == [0, 2, 2, 0, 2]
+    assert device.choose_device("cuda:0", turn=2).index == 0
+
+
 def test_an_optimiser_that_is_stored_and_restored_takes_the_same_steps():
     resumed, unbroken = (Trainer(Settings(channels=(16, 16, 16)), torch.device("cpu")) for _ in range(2))
     for _ in range(3):

@@ -93,11 +93,12 @@ def run(
     job: Job = "personalized",
     assignments: Assignments = None,
     start_from: StartFrom = None,
+    device: Device = "auto",
 ) -> None:
     """Run a job in NVFlare's simulator. The same command again resumes."""
     from fedlv.cli.running import run_job
 
-    run_job(sites, out, job, assignments or [], start_from)
+    run_job(sites, out, job, assignments or [], start_from, device)
 
 
 @app.command()

@@ -4,6 +4,7 @@ import shlex
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,14 +24,24 @@ from fedlv.report.pages import write_reports
 from fedlv.report.presentation import PHANTOM_NOTE
 from fedlv.settings import parse_assignments
 from fedlv.study.record import Progress
+from fedlv.workers import in_a_copy
 
 _DEMO_SETTINGS = ["rounds=20", "fine_tune_epochs=2"]
 _DEMO_FRAMES = 16
 
 
-def run_job(sites: Path, out: Path, job: str, assignments: list[str], start_from: Path | None = None) -> None:
+def run_job(
+    sites: Path,
+    out: Path,
+    job: str,
+    assignments: list[str],
+    start_from: Path | None = None,
+    device: str = "auto",
+) -> None:
     """Run or resume a job in the simulator, and show its scores."""
     asked = JobRequest.of(job, assignments, start_from)
+    if device not in ("auto", "cpu"):
+        in_a_copy(partial(_require_device, device))
     print(f"Checking the data in {sites}", flush=True)
     opened, settings = open_federation(sites, asked.settings, out=out)
     with live_progress() as watch:
@@ -43,8 +54,15 @@ def run_job(sites: Path, out: Path, job: str, assignments: list[str], start_from
             _naming_devices(watch, states),
             start_from=start_from,
             inherit=asked.inherit,
+            device=device,
         )
     conclude(out)
+
+
+def _require_device(device: str) -> None:
+    from fedlv.learning.device import choose_device
+
+    choose_device(device)
 
 
 def run_demo(out: Path, assignments: list[str]) -> None:

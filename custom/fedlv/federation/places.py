@@ -17,7 +17,7 @@ from fedlv.settings import Settings
 from fedlv.study.warm_start import START_FOLDER
 from fedlv.workers import available_cores
 
-SITES_VARIABLE, OUT_VARIABLE = "FEDLV_SITES", "FEDLV_OUT"
+SITES_VARIABLE, OUT_VARIABLE, DEVICE_VARIABLE = "FEDLV_SITES", "FEDLV_OUT", "FEDLV_DEVICE"
 
 
 def in_simulator(fl_ctx: FLContext) -> bool:
@@ -83,4 +83,5 @@ def site_place(fl_ctx: FLContext, study: str) -> SitePlace:
         raise UserError(f"Set {SITES_VARIABLE} to the folder that holds one folder for each site.")
     # The simulator changes directory, but PWD still says where a relative path was typed.
     data = Path(os.environ.get("PWD", ""), os.environ[SITES_VARIABLE], name)
-    return SitePlace(data, SiteState(_simulated_run(fl_ctx) / "sites" / name))
+    state = SiteState(_simulated_run(fl_ctx) / "sites" / name)
+    return SitePlace(data, state, device=os.environ.get(DEVICE_VARIABLE))

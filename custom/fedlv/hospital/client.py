@@ -173,6 +173,7 @@ class SiteClient:
             pooled=[SiteState(state.root.with_name(name)) for name in settings.sites if pools],
             register=register,
             secret_batches=bool(place.kit and not place.kit.repeatable),
+            gpu_turn=0 if place.kit else sum(other < self._name for other in settings.sites),
         )
         masker = None
         if is_masked(settings):
@@ -188,6 +189,8 @@ class SiteClient:
 
 def _open(place: SitePlace) -> Site:
     site = open_site(place.data)
+    if place.device:
+        return replace(site, config=site.config.model_copy(update={"device": place.device}))
     return replace(site, config=site.config.under(place.kit)) if place.kit else site
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -19,7 +20,7 @@ from fedlv.hospital.state import RoundState, SiteState
 from fedlv.hospital.subjects import keep_hearts
 from fedlv.learning.cache import SliceCache
 from fedlv.learning.crops import Preprocessing
-from fedlv.learning.device import choose_device, describe_device
+from fedlv.learning.device import choose_device, describe_device, make_current
 from fedlv.learning.network import get_weights, output_layer, set_weights, weight_names
 from fedlv.learning.package import Model
 from fedlv.learning.trainer import Trainer, steps_in
@@ -50,7 +51,7 @@ class Learner:
     `on_step` runs between scans and batches, and may raise to stop. `pooled` names the sites whose slices
     this one trains on, in a centralised simulation. The `register` withholds the means that, beside those of
     the site's earlier studies, would single out a few subjects. With `secret_batches`, nobody outside the
-    site can choose or repeat its batches.
+    site can choose or repeat its batches. `gpu_turn` is as for `choose_device`.
     """
 
     def __init__(
@@ -66,13 +67,14 @@ class Learner:
         pooled: Sequence[SiteState] = (),
         register: Register | None = None,
         secret_batches: bool = False,
+        gpu_turn: int = 0,
     ) -> None:
         self._name, self._state, self._settings = name, state, settings
         self._min_scored, self._pooled = min_scored, pooled
         self._register, self._splits = register, splits
         self._stream = state.batch_secret() if secret_batches else _public_stream(name, settings)
         self._method = method_for(settings)
-        self._device = choose_device(site.config.device)
+        self._device = choose_device(site.config.device, turn=gpu_turn)
         write_bytes(state.device, f"{describe_device(self._device)}\n".encode())
         if site.config.threads:
             torch.set_num_threads(site.config.threads)
@@ -245,6 +247,7 @@ class Learner:
         return MAX_COUNT if subset in self._withheld.subsets else self._min_scored
 
     def _resume(self, weights: Weights, previous: int) -> RoundState:
+        make_current(self._device)  # each order may come in a new thread
         carried = RoundState.after_round(self._state.checkpoints, previous)
         set_weights(self._network, weights | (carried.local_layers or self._first_local))
         return carried
@@ -254,9 +257,12 @@ class Learner:
         return {name: weights[name] for name in weights if name not in local}, local
 
     def _local_training(self, carried: RoundState) -> LocalTraining:
-        pooled = [state.training_slices for state in self._pooled]
-        slices = SliceCache(pooled, self._device) if pooled else self.data.training_slices()
+        slices = self._pooled_slices if self._pooled else self.data.training_slices()
         return LocalTraining(self._stream, self._trainer, slices, carried.kept)
+
+    @cached_property
+    def _pooled_slices(self) -> SliceCache:
+        return SliceCache([state.training_slices for state in self._pooled], self._device)
 
     def _validate(self, *, for_site: bool) -> Validation:
         return validate(self._network, self.data.validation_slices(for_site=for_site), self._trainer.on_batch)

@@ -129,7 +129,7 @@ class SiteState:
 
 @dataclass(frozen=True)
 class SitePlace:
-    """Where a site's data are, and where it keeps one study. The rest are a deployment's."""
+    """Where a site's data are, and where it keeps one study. The next four are a deployment's."""
 
     data: Path
     state: SiteState
@@ -137,6 +137,7 @@ class SitePlace:
     credentials: Credentials | None = None
     start: Path | None = None  # where the job would hold a model to start from
     scope: str = ""  # the job's choice among the site's sets of privacy filters
+    device: str | None = None  # a simulation's choice, which wins over the site's as a kit's does
 
 
 @dataclass

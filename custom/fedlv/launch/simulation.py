@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 from fedlv.data.checks import require_sound
 from fedlv.data.site import Site, open_site, site_folders
 from fedlv.errors import UserError
-from fedlv.federation.places import OUT_VARIABLE, SITES_VARIABLE, thread_share
+from fedlv.federation.places import DEVICE_VARIABLE, OUT_VARIABLE, SITES_VARIABLE, thread_share
 from fedlv.files import claim_folder, exclusive, read_json
 from fedlv.hospital.enrolment import enrol, require_enough_subjects, with_store
 from fedlv.hospital.state import SiteState
@@ -89,10 +89,12 @@ def simulate(
     *,
     start_from: Path | None = None,
     inherit: Iterable[str] = (),
+    device: str = "auto",
 ) -> None:
     """Run or resume the study in `out`. `sites` and `settings` come from `open_federation`.
 
     `start_from` is the package that this setting names, and `inherit` is as for `StudyRecord.resume`.
+    A `device` other than `auto` wins over each site's own.
     """
     federation = next(iter(sites.values())).folder.parent
     claim_folder(out, "run", outside=data_folders(sites))
@@ -121,6 +123,7 @@ def simulate(
             # NVFlare's own account of a round is dozens of lines, which take time and bury ours.
             env = {"FL_LOG_LEVEL": "WARNING"} | shared_machine_environment(settings) | {"TMPDIR": scratch}
             env |= {SITES_VARIABLE: str(federation.resolve()), OUT_VARIABLE: str(folder.root)}
+            env[DEVICE_VARIABLE] = "" if device == "auto" else device
             command = [sys.executable, "-P", "-m", _SIMULATOR, str(staged), "-w", str(workspace)]
             command += ["-c", ",".join(sites), "-t", str(len(sites))]
             simulator = Guarded(command, log=folder.root / "simulator.log", env=env, lock=lock)

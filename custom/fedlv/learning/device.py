@@ -9,10 +9,14 @@ import torch
 from fedlv.errors import UserError
 
 
-def choose_device(wanted: str | None = None) -> torch.device:
-    """`auto` takes the first GPU on which the installed torch really runs, or else the CPU."""
+def choose_device(wanted: str | None = None, *, turn: int = 0) -> torch.device:
+    """`auto` takes the first GPU on which the installed torch really runs, or else the CPU.
+
+    It counts from GPU number `turn`, so that sites which share a machine spread over its GPUs.
+    """
     if wanted in (None, "auto"):
-        gpus = (torch.device("cuda", index) for index in range(_gpu_count()))
+        count = _gpu_count()
+        gpus = (torch.device("cuda", (turn + index) % count) for index in range(count))
         return next((gpu for gpu in gpus if not _failure_on(gpu)), torch.device("cpu"))
     if not re.fullmatch(r"cpu|cuda(:\d{1,2})?", str(wanted)):
         raise UserError(f"There is no device '{wanted}'. Choose auto, cpu, cuda or cuda:N.")
@@ -22,6 +26,12 @@ def choose_device(wanted: str | None = None) -> torch.device:
             f"The device {wanted} is not available here ({failure}). Set 'device' to auto or cpu."
         )
     return device
+
+
+def make_current(device: torch.device) -> None:
+    """Send this thread's work to `device`. Whatever names no GPU would else take memory on the first."""
+    if device.index is not None:
+        torch.cuda.set_device(device)
 
 
 def describe_device(device: torch.device) -> str:
@@ -49,6 +59,7 @@ def _failure_on(gpu: torch.device) -> str | None:
 
 
 def _run_a_kernel(device: torch.device) -> None:
+    make_current(device)
     ones = torch.ones(1, 1, 2, 2, device=device)
     torch.conv2d(ones, ones).item()
 

@@ -1,16 +1,21 @@
 """What `fedlv run` settles before it starts NVFlare."""
 
 import shutil
+from functools import partial
 
 import pytest
 from nvflare.fuel.utils.zip_utils import zip_directory_to_bytes
 
+import in_process
 from fedlv.cli import main
+from fedlv.cli.running import run_job
 from fedlv.errors import UserError
+from fedlv.hospital.state import SitePlace
 from fedlv.launch.bundle import JobRequest, job_settings, stage_job
 from fedlv.launch.gates import refusal
 from fedlv.launch.simulation import open_federation, simulate
 from fedlv.study.warm_start import read_start
+from in_process import BRIEF, run_study
 from support import TINY, fedlv, load_json, sets
 
 
@@ -59,3 +64,19 @@ def test_a_run_starts_from_a_model_and_is_then_given_another_round(federation, u
     assert results["settings"]["start_from"] == load_json(start / "model.json")["weights_sha256"]
     assert (results["resumed_from_round"], len(results["rounds"])) == (1, 2)
     assert len(load_json(out / "earlier/round-1/results.json")["rounds"]) == 1
+
+
+@pytest.mark.parametrize(("device", "cause"), [("cuda:63", "not available here"), ("gpu", "no device 'gpu'")])
+def test_a_missing_device_is_refused_before_anything_is_written(federation, tmp_path, device, cause):
+    with pytest.raises(UserError, match=cause):
+        run_job(federation, tmp_path / "out", "personalized", [], device=device)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_simulations_device_wins_over_the_sites_own(small_federation, tmp_path, monkeypatch):
+    sites = shutil.copytree(small_federation, tmp_path / "sites")
+    with (sites / "site-1/site.yaml").open("a") as config:
+        config.write("device: cuda:63\n")
+    monkeypatch.setattr(in_process, "SitePlace", partial(SitePlace, device="cpu"))
+    run_study(sites, tmp_path / "out", **BRIEF | {"rounds": 1, "fine_tune_epochs": 0})
+    assert (tmp_path / "out/sites/site-1/device.txt").read_text() == "cpu\n"

@@ -59,8 +59,8 @@ def _failure_on(gpu: torch.device) -> str | None:
 
 
 def _run_a_kernel(device: torch.device) -> None:
-    make_current(device)
     ones = torch.ones(1, 1, 2, 2, device=device)
+    make_current(device)
     torch.conv2d(ones, ones).item()
 
 

@@ -70,14 +70,26 @@ def test_an_empty_mask_has_no_centre():
         cavity_centre(np.zeros((2, 4, 4)))
 
 
-@pytest.mark.parametrize("augment", [False, True])
-def test_views_move_image_and_label_together(augment):
+@pytest.mark.parametrize(("augment", "pinched"), [(False, 0), (True, 0), (True, 1)])
+def test_views_move_image_and_label_together(augment, pinched):
     windows = torch.zeros(64, 3, 64, 64)
     windows[:, :2, 26:36, 30:42] = 1
-    views = random_views(windows, np.random.default_rng(0), augment=augment)
+    views = random_views(windows, np.random.default_rng(0), augment=augment, pinched_share=pinched)
     images, targets = views[:, :1], views[:, 1:]
     assert images[:, 0][targets[:, 0] > 0.99].min() > images[:, 0][targets[:, 0] == 0].max()
     assert (targets.sum(dim=(1, 2, 3)) < 60).any(), "some crops must miss the heart"
+
+
+def test_a_pinch_shrinks_the_cavity_more_than_its_neighbour():
+    rows, columns = torch.meshgrid(*[torch.arange(192) - 95.5] * 2, indexing="ij")
+    windows = torch.zeros(64, 3, 192, 192)
+    windows[:, 1], windows[:, 2] = rows.hypot(columns) < 14, rows.hypot(columns - 32) < 14
+    plain, pinched = (
+        random_views(windows, np.random.default_rng(0), augment=True, pinched_share=share).sum(dim=(0, 2, 3))
+        for share in (0, 1)
+    )
+    cavity, neighbour = (pinched / plain)[1:]
+    assert cavity < 0.55 and neighbour > 0.75
 
 
 @given(st.integers(0, 1000), st.sampled_from([1, 2]))
@@ -186,6 +198,20 @@ def test_sites_on_one_machine_take_its_working_gpus_by_turns(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
     assert [device.choose_device(turn=turn).index for turn in range(5)] == [0, 2, 2, 0, 2]
     assert device.choose_device("cuda:0", turn=2).index == 0
+
+
+@pytest.mark.parametrize(("optimiser", "left"), [("muon", 1 - 0.1 * 5 * 0.01), ("adam", 1)])
+def test_weight_decay_shrinks_only_the_kernels_that_muon_trains(optimiser, left):
+    settings = Settings(channels=(16, 16, 16), optimiser=optimiser, weight_decay=0.1)
+    trainer = Trainer(settings, torch.device("cpu"))
+    before = get_weights(trainer.network)
+    for parameter in trainer.parameters:
+        parameter.grad = torch.zeros_like(parameter)
+    trainer.optimiser.step(0.01)
+    after = get_weights(trainer.network)
+    for layer, share in {"input_block.conv1": 1, "input_block.conv2": left, "output_block.conv": 1}.items():
+        name = f"unet.{layer}.conv.weight"
+        np.testing.assert_allclose(after[name], share * before[name], rtol=1e-6)
 
 
 def test_an_optimiser_that_is_stored_and_restored_takes_the_same_steps():

@@ -56,7 +56,7 @@ class Settings(Record):
         description="The checksum of the model that the study starts from. `--start-from` sets it.",
     )
     rounds: int = Field(
-        90, ge=1, le=10_000, description="Rounds; each is at most one pass over every site's data."
+        150, ge=1, le=10_000, description="Rounds; each is at most one pass over every site's data."
     )
     patience: int | None = Field(
         None, ge=1, description="Stop after this many rounds with no better validation Dice."
@@ -99,6 +99,13 @@ class Settings(Record):
     learning_rate: float = Field(
         1e-2, gt=0, le=1, description="Adam's peak learning rate; Muon's is five times that."
     )
+    muon_momentum: Fraction = Field(0.6, description="The momentum of Muon's steps.")
+    weight_decay: float = Field(
+        0.02,
+        ge=0,
+        le=0.2,
+        description="Each Muon step shrinks the weights by this share of its rate.",
+    )
     betas: tuple[Fraction, Fraction] = Field((0.9, 0.99), description="Adam's betas.")
     schedule: Literal["decay", "constant"] = Field(
         "decay", description="The learning rate warms up and then follows a `decay`, or is `constant`."
@@ -109,6 +116,9 @@ class Settings(Record):
         ge=1,
         le=2,
         description="With `augment`, some crops show up to this many times more of the chest.",
+    )
+    pinched_share: float = Field(
+        0.15, ge=0, le=1, description="With `augment`, this share of crops shows a smaller, flatter cavity."
     )
     test_time_flips: bool = Field(
         True, description="Average each prediction over mirrored views, near and far."

@@ -13,10 +13,17 @@ NEAR = 0.12  # the other crops' shift, in half crops
 ZOOM, STRETCH, GAMMA, GAIN, OFFSET, NOISE = 0.3, 0.06, 0.5, 0.3, 0.04, 0.04
 FAR_GAIN = 0.9  # a crop with no blood pool is scaled up until something else is white
 SHADING = 0.2
+FLATTEN, SHRINK, PINCH_REACH = 1.6, 0.5, 0.11  # the reach is in half windows: about a cavity's radius
 
 
 def random_views(
-    windows: torch.Tensor, rng: np.random.Generator, *, augment: bool, margin: int = 0, zoom_out: float = 1
+    windows: torch.Tensor,
+    rng: np.random.Generator,
+    *,
+    augment: bool,
+    margin: int = 0,
+    zoom_out: float = 1,
+    pinched_share: float = 0,
 ) -> torch.Tensor:
     """Cut (batch, planes, n, n) from windows (batch, planes, 2n, 2n). The first plane is the image.
 
@@ -31,6 +38,8 @@ def random_views(
         placements[..., :2] *= widening
         placements[..., 2:] /= widening  # or the crop would leave the window
     grid = _like(windows, placements) @ _pixel_centres(size, windows.device)
+    if augment and pinched_share:
+        grid = _pinched(grid, rng, pinched_share)
     grid = grid.view(count, 2, size, size).permute(0, 2, 3, 1)
     views = functional.grid_sample(windows, grid, align_corners=False)
     if augment:
@@ -40,6 +49,21 @@ def random_views(
 
 def _like(tensor: torch.Tensor, values: np.ndarray) -> torch.Tensor:
     return torch.as_tensor(values, dtype=tensor.dtype, device=tensor.device)
+
+
+def _pinched(grid: torch.Tensor, rng: np.random.Generator, share: float) -> torch.Tensor:
+    """Shrink and flatten the window's centre in a `share` of the views, and leave its neighbours their size.
+
+    `grid` is (count, 2, pixels). Otherwise the network learns that the left ventricle is the round one, which
+    is wrong beside a dominant right ventricle.
+    """
+    count = len(grid)
+    heading = rng.uniform(0, np.pi, count)
+    across = np.stack([np.cos(heading), np.sin(heading)], axis=1)[:, :, None]
+    flatten, shrink = rng.random((2, count, 1, 1)) * (rng.random((count, 1, 1)) < share)
+    squeeze = FLATTEN * flatten * across * across.swapaxes(1, 2) + SHRINK * shrink * np.eye(2)
+    fading = (1 + grid.square().sum(dim=1, keepdim=True) / PINCH_REACH**2).rsqrt()
+    return grid + _like(grid, squeeze) @ grid * fading
 
 
 def _vary_intensity(images: torch.Tensor, far: np.ndarray, rng: np.random.Generator) -> torch.Tensor:

@@ -2,6 +2,9 @@
 
 A site takes only a few dozen steps between averagings. Muon, which evens out the singular values of each
 update, gets much further in those steps than Adam does. torch's own Muon takes matrices only.
+
+Behind a batch norm, only a kernel's direction counts. Without weight decay the kernels grow, and each step
+turns them less.
 """
 
 from collections.abc import Mapping
@@ -17,7 +20,6 @@ from fedlv.weights import Weights
 
 _MIN_CHANNELS = 16  # leaves out the first layer, where Muon helps as little as in the last
 _MUON_RATE = 5.0  # times Adam's
-_MOMENTUM = 0.9
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 _NEWTON_SCHULZ_STEPS = 3
 
@@ -39,6 +41,7 @@ class Optimiser:
     """Updates a network's parameters from their gradients, with state that can be stored as arrays."""
 
     def __init__(self, network: nn.Module, settings: Settings) -> None:
+        self._inertia, self._decay = settings.muon_momentum, settings.weight_decay
         self._parameters = parameters = list(network.parameters())
         output = output_layer(network).weight
         hidden = [each for each in parameters if each.ndim == 4 and each is not output]
@@ -59,9 +62,11 @@ class Optimiser:
         self._adam.step()
         for kernel in self._kernels:
             assert kernel.grad is not None
-            momentum = self._momentum[kernel]["momentum"].lerp_(kernel.grad, 1 - _MOMENTUM)
-            update = orthogonalised(_as_matrix(kernel.grad.lerp_(momentum, _MOMENTUM)))
-            _as_matrix(kernel).add_(update, alpha=-_MUON_RATE * rate)
+            momentum = self._momentum[kernel]["momentum"].lerp_(kernel.grad, 1 - self._inertia)
+            update = orthogonalised(_as_matrix(kernel.grad.lerp_(momentum, self._inertia)))
+            _as_matrix(kernel).mul_(1 - self._decay * _MUON_RATE * rate).add_(
+                update, alpha=-_MUON_RATE * rate
+            )
         for parameter in self._parameters:
             parameter.grad = None
 

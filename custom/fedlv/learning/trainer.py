@@ -92,6 +92,7 @@ class Trainer:
                 augment=self.settings.augment,
                 margin=self.settings.crop_margin,
                 zoom_out=self.settings.zoom_out,
+                pinched_share=self.settings.pinched_share,
             )
             yield slices.batch(rows, views)
 

@@ -35,7 +35,7 @@ _FORMAT_1_IMPLIED = {
     "network": "packed-dynunet",
 }
 _METHOD_OF_LOCAL_LAYERS = {"batch_norm": "fedbn", "top": "fedper", "all": "alone"}
-_FORMAT_2_IMPLIED = {"zoom_out": 1}
+_FORMAT_2_IMPLIED = {"zoom_out": 1, "pinched_share": 0, "muon_momentum": 0.9, "weight_decay": 0}
 _LARGE_OUTPUT_RATE = 1e-4
 RETIRED_SETTINGS = ("workflow", "local_layers")
 # Format 2 held thresholds of rules that are gone, and the weights of a second network under this prefix.

@@ -61,7 +61,7 @@ def main():
     add_versions(parser)
     parser.add_argument("--cines", type=Path, nargs="*", default=[], help="NIfTI files")
     parser.add_argument("--exports", type=Path, nargs="+", required=True, help="DICOM folders")
-    parser.add_argument("--copies", type=int, default=12, help="in each cohort of whole fields")
+    parser.add_argument("--copies", type=int, default=9, help="in each cohort of whole fields")
     options = parser.parse_args()
     print(hardware())
     with TemporaryDirectory() as name, warnings.catch_warnings(action="ignore"):  # about anonymised values

@@ -13,7 +13,7 @@ from fedlv.data.site import open_site, site_folders
 from measuring import fedlv_command, hardware, watch
 from versions import add_versions, versions
 
-SCANS = 40
+SCANS = 20
 IN_PYTHON = "import sys; from fedlv.prediction import Predictor; Predictor(sys.argv[1])(sys.argv[2])"
 MONAI = """
 import time, torch
@@ -36,12 +36,13 @@ def cases(sites, cine, model, out):
     small, large = sites[0].folder, sites[-1].folder
     scans = list(dict.fromkeys(row.image for row in sites[-1].rows))[:SCANS]
     predict_many = ["predict", model, *scans, "--out", out / "scans"]
+    personalize = ["personalize", model, small, "--out", out / "own"]
     one_round = {"rounds": 1, "fine_tune_epochs": 0}
     words = {
         "--help": ["--help"],
         "build": ["build", "personalized", "--out", out / "job"],
-        "phantoms, 2 sites": ["phantoms", out / "phantoms", "--sites", 2],
-        "run, one round on them": ["run", out / "phantoms", "--out", out / "short", one_round],
+        "phantoms, 2 sites": ["phantoms", out / "phantoms", "--sites", 2, "--subjects", 8],
+        "run, one round on those": ["run", out / "phantoms", "--out", out / "short", one_round],
         f"check, {len(sites[0].rows)} scans": ["check", small],
         f"check, {len(sites[-1].rows)} scans": ["check", large],
         f"check, {len(sites[0].rows)} scans with overlays": ["check", small, "--out", out / "overlays"],
@@ -53,8 +54,7 @@ def cases(sites, cine, model, out):
         "accept, the cine": ["accept", out / "cine", cine.name],
         "review, until ready": ["review", out / "scans", "--no-browser"],
         f"evaluate, {len(sites[0].rows)} scans": ["evaluate", model, small, "--out", out / "small"],
-        f"evaluate, {len(sites[-1].rows)} scans": ["evaluate", model, large, "--out", out / "large"],
-        f"personalize, {len(sites[0].rows)} scans": ["personalize", model, small, "--out", out / "own"],
+        f"personalize, {len(sites[0].rows)} scans, one epoch": [*personalize, {"fine_tune_epochs": 1}],
         "report, the given run": ["report", out / "run"],
     }
     commands = {case: fedlv_command(*each) for case, each in words.items()}
@@ -82,7 +82,7 @@ def main():
         for case in (each for each in next(iter(commands.values())) if each.startswith(tuple(options.only))):
             cells = []
             for version, own in commands.items():
-                if case.startswith("Python") or version.has(case.partition(",")[0]):
+                if case.partition(",")[0] in ("Python", "--help", *version.commands):
                     watched = watch(own[case], log, version.env)
                     cells.append(f"{version.name} {watched.seconds:5.1f} ({watched.processor_seconds:5.1f})")
             print(f"{case:32}", *cells, sep="   ", flush=True)

@@ -1,9 +1,11 @@
 """Running the present code, or an earlier commit's, in the same environment."""
 
 import os
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -25,9 +27,10 @@ class Version:
     def env(self):
         return os.environ | {"PYTHONPATH": str(self.tree / "custom")}
 
-    def has(self, command):
-        asked = [sys.executable, "-m", "fedlv", command, "--help"]
-        return not subprocess.run(asked, env=self.env, capture_output=True).returncode
+    @cached_property
+    def commands(self):
+        text = subprocess.check_output([sys.executable, "-m", "fedlv", "--help"], env=self.env, text=True)
+        return re.findall(r"^  (\w+)", text.partition("Commands:")[2], re.MULTILINE)
 
 
 def add_versions(parser):

@@ -41,7 +41,7 @@ def cases(sites, cine, model, out):
     words = {
         "--help": ["--help"],
         "build": ["build", "personalized", "--out", out / "job"],
-        "phantoms, 2 sites": ["phantoms", out / "phantoms", "--sites", 2, "--subjects", 8],
+        "phantoms, 2 sites": ["phantoms", out / "phantoms", "--sites", 2],
         "run, one round on those": ["run", out / "phantoms", "--out", out / "short", one_round],
         f"check, {len(sites[0].rows)} scans": ["check", small],
         f"check, {len(sites[-1].rows)} scans": ["check", large],

@@ -15,6 +15,7 @@ from fedlv.data.phantoms import save_nifti
 from fedlv.data.site import open_site
 from fedlv.errors import UserError
 from fedlv.prediction import Predictor, predict
+from fedlv.segmentation.probabilities import Hardware, choose_hardware
 from fedlv.workers import in_a_copy, in_order, workers_for
 from support import fedlv, load_csv, wait_until
 
@@ -71,6 +72,18 @@ def test_a_gpu_gets_the_workers_that_fit_and_is_first_used_in_them(
         save_nifti(heart[0].voxels[frame], heart[0].spacing, path)
     rows = predict(predictor, scans, tmp_path / "out")
     assert {row.flags for row in rows} == {("unreadable: cuda:1",)} and counts == [workers]
+
+
+def test_a_gpu_from_which_copies_are_shut_out_is_still_found(monkeypatch):
+    parent = os.getpid()
+    monkeypatch.setattr("torch.backends.cuda.is_built", lambda: True)
+    monkeypatch.setattr("torch.cuda._is_in_bad_fork", lambda: os.getpid() != parent)
+    monkeypatch.setattr("torch.cuda.mem_get_info", lambda gpu: (0, 0))
+    monkeypatch.setattr(
+        "fedlv.segmentation.probabilities.choose_device",
+        lambda _: torch.device("cuda" if os.getpid() == parent else "cpu"),
+    )
+    assert choose_hardware("auto") == Hardware(torch.device("cuda"), most_workers=1)
 
 
 def test_a_killed_worker_is_an_error_with_a_remedy():

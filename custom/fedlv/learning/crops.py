@@ -62,7 +62,7 @@ def _resample(rows: np.ndarray, image: np.ndarray, columns: np.ndarray) -> np.nd
     import torch  # here, because the server describes a model's preprocessing and has no torch
 
     left, middle, right = (
-        torch.from_numpy(np.require(each, np.float32, "CW")) for each in (rows, image, columns)
+        torch.from_numpy(np.require(each, np.float32, ["C", "W"])) for each in (rows, image, columns)
     )
     return (left @ (middle @ right.T)).numpy()
 

@@ -63,7 +63,7 @@ def _wall_of(pool: np.ndarray, wall: np.ndarray) -> np.ndarray:
     rim = rim_of(pool)
     closed = (rim & wall).sum(axis=(1, 2)) >= _NEARLY_CLOSED * rim.sum(axis=(1, 2))
     pieces, count = _pieces(wall | pool | (rim & closed[:, None, None]))
-    filled, is_on_pool = pool.any(axis=(1, 2)), np.bincount(pieces[pool], minlength=count + 1) > 0
+    filled, is_on_pool = np.any(pool, axis=(1, 2)), np.bincount(pieces[pool], minlength=count + 1) > 0
     kept = _without_crumbs(is_on_pool.take(pieces), 1)
     for index in np.flatnonzero(~filled):
         beside = kept[max(index - 1, 0) : index + 2][filled[max(index - 1, 0) : index + 2]].any(axis=0)

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import torch
@@ -28,8 +27,11 @@ class Hardware:
 
 def choose_hardware(wanted: str | None) -> Hardware:
     """As `choose_device`, but without starting CUDA in this process, which then could not fork workers."""
-    choose = partial(_choose_hardware, wanted)
-    return in_a_copy(choose) if wanted != "cpu" and torch.backends.cuda.is_built() else choose()
+    if wanted == "cpu" or not torch.backends.cuda.is_built():
+        return _choose_hardware(wanted)
+    # A caller that has so much as asked `torch.cuda.is_available()` has shut every copy out of the GPU.
+    found = in_a_copy(lambda: None if torch.cuda._is_in_bad_fork() else _choose_hardware(wanted))
+    return found or _choose_hardware(wanted)
 
 
 def _choose_hardware(wanted: str | None) -> Hardware:

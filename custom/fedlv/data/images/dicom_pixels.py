@@ -47,7 +47,8 @@ def read_frames(file: DicomFile, form: Mapping[str, Any], frames: Sequence[int])
             raise ValueError("they are longer than the header allows")
         with open_elements(file.path) as (content, _):
             content.seek(file.pixels_at)
-            pixels = next(data_element_generator(content, *file.header.original_encoding))  # type: ignore[arg-type]
+            is_implicit, is_little_endian = map(bool, file.header.original_encoding)
+            pixels: Any = next(data_element_generator(content, is_implicit, is_little_endian))
         # A decoder believes its own stream, not the header, about how much memory it needs.
         for stream in generate_frames(pixels.value, number_of_frames=count) if syntax.is_compressed else ():
             if len(stream) > most or _stream_shape(stream, syntax) not in (None, shape):

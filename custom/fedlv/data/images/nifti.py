@@ -9,7 +9,8 @@ from typing import IO, Any
 
 import nibabel as nib
 import numpy as np
-from isal import igzip, isal_zlib
+from isal import igzip
+from isal.igzip_lib import IsalError
 from nibabel.arrayproxy import ArrayProxy
 from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError
@@ -36,14 +37,14 @@ _GEOMETRY_FIELDS = (
     *("pixdim", "xyzt_units", "qform_code", "sform_code", "srow_x", "srow_y", "srow_z"),
     *("quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
 )
-_READ_ERRORS = (
+_READ_ERRORS: tuple[Any, ...] = (
     ImageFileError,
     HeaderDataError,
     WrapStructError,
     OSError,
     EOFError,
     ValueError,
-    isal_zlib.error,
+    IsalError,
 )
 
 # nibabel prints header repairs, which would reach NVFlare's logs.

@@ -13,7 +13,7 @@ from pathlib import Path
 class Watched:
     began: float
     seconds: float
-    processor_seconds: float  # of all its processes, which other work on the machine changes less
+    processor_seconds: float  # other work changes these less, but they miss the sites that `run` starts
 
 
 def fedlv_command(*words):

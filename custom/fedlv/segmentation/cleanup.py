@@ -48,7 +48,7 @@ def tidied(drawn: np.ndarray, structures: Sequence[Structure]) -> np.ndarray:
 def rim_of(region: np.ndarray) -> np.ndarray:
     """The pixels just outside a boolean (slices, rows, columns) region, within each slice."""
     box, rim = box_around(region, 1), np.zeros_like(region)
-    rim[box] = ndimage.binary_dilation(region[box], _IN_PLANE, axes=(1, 2)) & ~region[box]
+    rim[box] = ndimage.binary_dilation(region[box], _IN_PLANE, axes=(-2, -1)) & ~region[box]
     return rim
 
 

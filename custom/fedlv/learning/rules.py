@@ -24,6 +24,7 @@ class Rules(Record):
     smoothing: float = Field(0.033, ge=0, le=0.25)
     keep_sides: bool = True
     rv_smoothing: float = Field(0.08, ge=0, le=0.25)
+    rv_threshold: _Share = 0.4
 
     rv_base_confidence: _Share = 0.85
     max_base_widening: float = Field(1.5, ge=1)

@@ -80,6 +80,10 @@ class Segmenter:
         heart[:] = [to_mask(frame, outputs, self.structures) for frame in shares]
         trim_base(heart, shares, self._description)
         if smoothing:
+            if RIGHT_VENTRICLE in self.structures:
+                # Frames that lose the right ventricle dilute it in the average.
+                is_likely = shares[:, :, outputs.index(RIGHT_VENTRICLE)] > self.rules.rv_threshold
+                heart[is_likely & (heart == 0)] = RIGHT_VENTRICLE.value
             for index in range(heart.shape[1]):
                 heart[:, index] = smoothing.resized(heart[:, index], shares[:, index], outputs)
             heart[blank] = shares[blank] = 0

@@ -14,8 +14,6 @@ class Rules(Record):
 
     search_slices: int = Field(5, ge=1, le=64)
     search_white_percentile: float = Field(97, gt=0, le=100)
-    candidates: int = Field(3, ge=1, le=64)
-    min_ventricle_ml: float = Field(5, ge=0)
     min_confidence: _Share = 0.4
 
     heart_fill: float = Field(0.83, gt=0, le=1)

@@ -38,8 +38,8 @@ _METHOD_OF_LOCAL_LAYERS = {"batch_norm": "fedbn", "top": "fedper", "all": "alone
 _FORMAT_2_IMPLIED = {"zoom_out": 1, "pinched_share": 0, "muon_momentum": 0.9, "weight_decay": 0}
 _LARGE_OUTPUT_RATE = 1e-4
 RETIRED_SETTINGS = ("workflow", "local_layers")
-# Format 2 held thresholds of rules that are gone, and the weights of a second network under this prefix.
-_RETIRED_RULES, RETIRED_WEIGHTS = ("search", "base"), "referee/"
+_RETIRED_RULES = ("search", "base", "candidates", "min_ventricle_ml")  # thresholds of rules that are gone
+RETIRED_WEIGHTS = "referee/"  # format 2 held a second network under this prefix
 
 
 def stored_settings(stored: dict[str, Any]) -> dict[str, Any]:
@@ -68,6 +68,8 @@ def stored_description(stored: Any) -> Any:
     """The content of a model.json, without what nothing reads any more."""
     if isinstance(stored, dict) and stored.get("format_version") == 2:
         return {key: value for key, value in stored.items() if key not in _RETIRED_RULES}
+    if isinstance(stored, dict) and isinstance(rules := stored.get("rules"), dict):
+        return stored | {"rules": {key: value for key, value in rules.items() if key not in _RETIRED_RULES}}
     return stored
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from fedlv.anatomy import CAVITY, RIGHT_VENTRICLE, Structure
-from fedlv.data.images.image import Volume, box_around, volume_ml
+from fedlv.data.images.image import Volume, box_around
 from fedlv.learning.crops import Box, Point, content_box
 from fedlv.learning.package import Model
 from fedlv.measures.heartbeat import frame_differences
@@ -32,7 +32,7 @@ class Segmenter:
         content = content_box(volume.voxels)
         if centre := find_cavity(self._description, self._network, volume, content):
             found = self._segment_at(volume, centre, content)
-            if self._is_a_heart(found, volume):
+            if self._is_a_heart(found):
                 return found
         return Segmentation(np.zeros(volume.voxels.shape, np.uint8))
 
@@ -40,14 +40,11 @@ class Segmenter:
         """Segment the heart at `centre`. The label's centre gives the oracle crop."""
         return self._segment_at(volume, centre, content_box(volume.voxels))
 
-    def _is_a_heart(self, found: Segmentation, volume: Volume) -> bool:
-        """A look-alike convinces on few slices. The wall counts, as a cavity may all but close."""
+    def _is_a_heart(self, found: Segmentation) -> bool:
+        """A look-alike convinces on few slices."""
         cavity = found.support[CAVITY]
-        fullest = cavity.area.sum(axis=1).argmax()
-        ventricle = np.isin(found.mask[fullest], [each.value for each in self._description.left_ventricle])
-        is_large = ventricle.any() and volume_ml(ventricle, volume.spacing) >= self.rules.min_ventricle_ml
-        surest = np.sort(cavity.by_slice[fullest])[-self.rules.search_slices :]
-        return bool(is_large and surest.mean() >= self.rules.min_confidence)
+        surest = np.sort(cavity.by_slice[cavity.area.sum(axis=1).argmax()])[-self.rules.search_slices :]
+        return bool(surest.mean() >= self.rules.min_confidence)
 
     def _segment_at(self, volume: Volume, centre: Point, content: Box) -> Segmentation:
         crop = self.preprocessing.window(centre, volume.spacing, content)

@@ -25,6 +25,7 @@ from fedlv.segmentation.confidence import Support
 from fedlv.segmentation.ends import trim_base
 from fedlv.segmentation.segmenter import Segmenter
 from fedlv.segmentation.smoothing import Smoothing, keep_sides
+from fedlv.segmentation.views import Looks
 from fedlv.settings import Settings
 
 ALL = structures_named(["lv", "myocardium", "rv"])
@@ -139,6 +140,16 @@ def test_neighbours_restore_a_lost_right_ventricle_and_ignore_a_failed_frame():
     assert not result[15].any() and dice(result[14] == 1, masks[14] == 1) > 0.99
 
 
+@pytest.mark.parametrize(("threshold", "is_drawn"), [(0.4, True), (0.5, False)])
+def test_a_cines_right_ventricle_is_drawn_from_its_own_threshold(segmenter, monkeypatch, threshold, is_drawn):
+    masks = np.stack([[ring(16, rv=10)]] * 12)
+    sums = shares_of(masks) * np.float32([1, 1, 0.45])[:, None, None]
+    monkeypatch.setattr(segmenter, "rules", Rules(rv_threshold=threshold))
+    drawn = np.zeros_like(masks)
+    segmenter._draw(drawn, Looks((), sums, np.ones((12, 100, 100), np.float32)), Volume(masks, (10, 1, 1)))
+    assert np.array_equal(drawn, masks * (is_drawn | (masks != 3)))
+
+
 def test_ventricles_that_swap_in_a_few_frames_are_put_back():
     shares = shares_of(np.stack([ring(16, rv=10)] * 12))
     swapped = shares.copy()
@@ -221,7 +232,7 @@ def test_scoring_segments_the_cine_that_predict_does_and_a_mask_elsewhere_is_a_m
     assert (elsewhere["lv"].dice, elsewhere["lv"].hd95_mm, elsewhere["lv"].ml) == (0, None, None)
 
 
-def test_a_package_of_format_2_opens_with_its_checksum_and_todays_rules(demo, tmp_path):
+def test_a_package_of_format_2_opens_with_its_checksum_and_keeps_its_right_ventricles_size(demo, tmp_path):
     model = Model.load(demo / "global")
     Model(
         model.description, model.weights, {f"referee/{key}": each for key, each in model.weights.items()}
@@ -230,5 +241,8 @@ def test_a_package_of_format_2_opens_with_its_checksum_and_todays_rules(demo, tm
     del stored["rules"]
     write_json(tmp_path / "model.json", stored)
     opened = Model.load(tmp_path)
-    assert (opened.checksum(), opened.description.rules) == (stored["weights_sha256"], Rules())
+    assert (opened.checksum(), opened.description.rules) == (
+        stored["weights_sha256"],
+        Rules(rv_threshold=0.5),
+    )
     assert opened.weights.keys() == model.weights.keys()

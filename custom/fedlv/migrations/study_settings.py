@@ -67,7 +67,8 @@ def with_method(settings: dict[str, Any]) -> dict[str, Any]:
 def stored_description(stored: Any) -> Any:
     """The content of a model.json, without what nothing reads any more."""
     if isinstance(stored, dict) and stored.get("format_version") == 2:
-        return {key: value for key, value in stored.items() if key not in _RETIRED_RULES}
+        kept = {key: value for key, value in stored.items() if key not in _RETIRED_RULES}
+        return kept | {"rules": {"rv_threshold": 0.5}}  # so that its right ventricles keep their size
     if isinstance(stored, dict) and isinstance(rules := stored.get("rules"), dict):
         return stored | {"rules": {key: value for key, value in rules.items() if key not in _RETIRED_RULES}}
     return stored

@@ -66,7 +66,7 @@ def start_notes(curve: np.ndarray, differences: np.ndarray) -> list[Note]:
     gap = (differences[0, -1] - noise) / max(differences.max() - noise, 1e-9)
     signs = int(not _shows_diastole(curve)) + (gap > _FAR_FROM_THE_START)
     if signs == 2 or gap > _ONE_WAY:
-        return [Note(Concern.INCOMPLETE_BEAT, "the frames show only a part of a heartbeat")]
+        return [Note(Concern.INCOMPLETE_BEAT, "the frames do not make up a whole heartbeat")]
     return [Note(Concern.PARTIAL_BEAT, "the frames may leave out end-diastole")] * signs
 
 

@@ -66,12 +66,12 @@ def with_method(settings: dict[str, Any]) -> dict[str, Any]:
 
 def stored_description(stored: Any) -> Any:
     """The content of a model.json, without what nothing reads any more."""
-    if isinstance(stored, dict) and stored.get("format_version") == 2:
-        kept = {key: value for key, value in stored.items() if key not in _RETIRED_RULES}
-        return kept | {"rules": {"rv_threshold": 0.5}}  # so that its right ventricles keep their size
-    if isinstance(stored, dict) and isinstance(rules := stored.get("rules"), dict):
-        return stored | {"rules": {key: value for key, value in rules.items() if key not in _RETIRED_RULES}}
-    return stored
+    if not (isinstance(stored, dict) and isinstance(rules := stored.get("rules", {}), dict)):
+        return stored
+    rules = {key: value for key, value in rules.items() if key not in _RETIRED_RULES}
+    if stored.get("format_version") in (1, 2):
+        rules = {"rv_threshold": 0.5} | rules  # so that its right ventricles keep their size
+    return {key: value for key, value in stored.items() if key not in _RETIRED_RULES} | {"rules": rules}
 
 
 def stored_history(record: dict[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The training methods, one a file. docs/development.md shows how to add one.
+"""The training methods, one class each. docs/development.md shows how to add one.
 
 The server reads these too, so a method imports torch only inside the hooks that run at a site.
 """

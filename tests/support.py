@@ -67,8 +67,9 @@ def _release_folder(commit):
 
 
 def release_environment(commit=RELEASE):
-    """The environment in which Python imports a released fedlv."""
-    return os.environ | {"PYTHONPATH": f"{_release_folder(commit).name}/custom"}
+    """The environment in which Python imports a released fedlv, and its tests' helpers."""
+    folder = _release_folder(commit).name
+    return os.environ | {"PYTHONPATH": f"{folder}/custom:{folder}/tests"}
 
 
 def released(*arguments, commit=RELEASE, **options):

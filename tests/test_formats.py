@@ -87,7 +87,8 @@ def test_a_model_package_opens_and_computes_the_same(tmp_path):
     checksum = {"weights_sha256": hashlib.sha256(content).hexdigest()}
     (tmp_path / "model.json").write_text(json.dumps(description | checksum))
     model = Model.load(tmp_path)
-    assert model.description.model_dump(mode="json", exclude_unset=True) == description
+    implied = {"rules": {"rv_threshold": 0.5}}
+    assert model.description.model_dump(mode="json", exclude_unset=True) == description | implied
     assert (model.description.network.outputs, model.description.preprocessing.field_size) == (
         ("lv", "myocardium"),
         96,

@@ -13,7 +13,7 @@ from fedlv.launch.bundle import job_settings, stage_job
 from fedlv.learning.package import Model
 from fedlv.weights import load_checkpoint
 from in_process import BRIEF, run_study
-from support import ROOT, SECOND_RELEASE, load_json, release_environment
+from support import SECOND_RELEASE, load_json, release_environment
 
 QUICK = BRIEF | {"rounds": 1, "fine_tune_epochs": 0}
 
@@ -73,12 +73,7 @@ def copy(site, order, answer):
     return message
 run_study(pathlib.Path({str(small_federation)!r}), folder / "finished", intercept=copy, **{BRIEF})
 """
-    subprocess.run(
-        [sys.executable, "-c", script],
-        cwd=ROOT / "tests",
-        env=release_environment(SECOND_RELEASE),
-        check=True,
-    )
+    subprocess.run([sys.executable, "-c", script], env=release_environment(SECOND_RELEASE), check=True)
     return folder
 
 

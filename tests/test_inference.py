@@ -61,6 +61,13 @@ def test_crumbs_go_and_a_small_gap_in_the_wall_closes_but_the_outflow_tract_stay
     assert np.count_nonzero(mask[4]) == 100  # the apical cap
 
 
+@pytest.mark.parametrize("shape", [(1, 1, 3), (1, 5, 1), (1, 3, 5), (1, 9, 9)])
+def test_of_voxels_as_scattered_as_can_be_one_is_kept(shape):
+    drawn = np.zeros(shape, np.uint8)
+    drawn[:, ::2, ::2] = 1
+    assert np.count_nonzero(cleaned(drawn) == 1) == 1
+
+
 @given(st.integers(0, 1000))
 def test_each_slice_has_one_cavity_with_no_hole_and_no_wall_apart_from_it(seed):
     noise = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(4, 4, 24, 24)), (0, 0, 2, 2))

@@ -22,7 +22,7 @@ _SCHEMA = (
 # What reading, segmenting and measuring import, besides MONAI, PyTorch and NumPy.
 _REQUIRED = """
     nibabel scipy scikit-image SimpleITK pydicom highdicom pylibjpeg pylibjpeg-libjpeg pylibjpeg-openjpeg isal
-    safetensors pydantic PyYAML psutil typer rich Jinja2 matplotlib contourpy pillow
+    safetensors pydantic PyYAML psutil typer rich Jinja2 matplotlib contourpy pillow connected-components-3d
 """.split()  # noqa: SIM905
 # The search for the heart is no chain of MONAI transforms, so the bundle runs its own copy of `predict`.
 _INFERENCE = {

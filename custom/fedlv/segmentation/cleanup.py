@@ -1,6 +1,7 @@
 """From probabilities to a mask, by each structure's clean-up rule."""
 
 from collections.abc import Collection, Sequence
+from typing import Literal
 
 import numpy as np
 from cc3d import connected_components
@@ -92,7 +93,7 @@ def _largest_component(region: np.ndarray) -> np.ndarray:
     """Components reach across empty slices, so that spoilt slices do not halve a heart."""
     filled, kept = region.any(axis=(1, 2)), np.zeros_like(region)
     if filled.any():
-        pieces, count = connected_components(np.ascontiguousarray(region[filled]), return_N=True)
+        pieces, count = _components(region[filled], 26)
         kept[filled] = pieces == 1 + (np.bincount(pieces.ravel())[1:].argmax() if count > 1 else 0)
     return kept
 
@@ -102,5 +103,12 @@ def _pieces(region: np.ndarray) -> tuple[np.ndarray, int]:
     slices, rows, columns = region.shape
     tall = np.zeros((slices, rows + 1, columns), bool)  # one picture, with an empty row after each slice
     tall[:, :rows] = region
-    pieces, count = connected_components(tall.reshape(-1, columns), connectivity=4, return_N=True)
+    pieces, count = _components(tall.reshape(-1, columns), 4)
     return pieces.reshape(tall.shape)[:, :rows], count
+
+
+def _components(region: np.ndarray, neighbours: Literal[4, 26]) -> tuple[np.ndarray, int]:
+    """As bytes, because cc3d's path for booleans fails on some small, scattered regions."""
+    return connected_components(
+        np.ascontiguousarray(region, np.uint8), connectivity=neighbours, return_N=True
+    )

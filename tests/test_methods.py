@@ -1,5 +1,6 @@
 """Each method's defining arithmetic, by hand, and each job from end to end."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -136,6 +137,20 @@ def test_own_contours_keeps_a_sites_outputs_and_adds_momentum_to_its_change(netw
     set_weights(trainer.network, zeros)
     method.personalize(local)
     assert biases() == [0, 2, 0, 0]
+
+
+@pytest.mark.parametrize(("took_part", "kept"), [(True, 2), (False, 4)])
+def test_a_hospital_that_took_no_part_keeps_all_of_its_fine_tuning(took_part, kept):
+    settings = Settings(channels=(8, 8, 8), fine_tune_epochs=4)
+    trainer = Drift(settings, torch.device("cpu"))
+    trainer.train_epoch = partial(trainer.train_epoch, share=1)
+    slices = SimpleNamespace(structures=settings.structures, labelled=np.ones((100, 3), bool))
+    local, method = LocalTraining("a", trainer, slices, {}), method_for(settings)
+    if took_part:
+        method.train(local, 1)
+    start = trainer.parameters[0].detach().clone()
+    method.personalize(local)
+    assert torch.allclose(trainer.parameters[0], start + kept)
 
 
 @pytest.mark.parametrize(("slices", "steps"), [(30, 3), (48, 3), (240, 10)])

@@ -62,8 +62,8 @@ class OwnContours(FedAvg):
     def personalize(self, local: LocalTraining) -> None:
         """Fine-tune from the site's own outputs.
 
-        A site that lacks a structure had less say in the shared layers, so it keeps all of its fine-tuning.
-        The global model meanwhile labels what the site does not, which would otherwise fade.
+        A site that took no part, or lacks a structure, had little say in the model, so it keeps all of its
+        fine-tuning. The global model meanwhile labels what the site does not, which would otherwise fade.
         """
         from fedlv.learning.loss import with_unlabelled_from
         from fedlv.learning.network import get_weights, logits_of, set_weights
@@ -72,10 +72,11 @@ class OwnContours(FedAvg):
         teacher = trainer.twin().network.train().requires_grad_(False)
         set_weights(teacher, get_weights(trainer.network))
         _restore_outputs(local)
-        if local.slices.labelled.any(axis=0).all():
+        labels_all = local.slices.labelled.any(axis=0).all()
+        if labels_all and local.kept:
             return super().personalize(local)
 
-        def rule(batch: "Batch", rate: float) -> "Tensor":
+        def taught(batch: "Batch", rate: float) -> "Tensor":
             targets = with_unlabelled_from(logits_of(teacher, batch.images), *batch[1:])
             return usual(batch._replace(targets=targets, labelled=batch.labelled | True), rate)
 
@@ -83,7 +84,12 @@ class OwnContours(FedAvg):
         for epoch in range(epochs):
             with self.local_rule(local) as usual:
                 trainer.train_epoch(
-                    local.slices, rule, epoch=epoch, epochs=epochs, peak_rate=rate, stream=stream
+                    local.slices,
+                    usual if labels_all else taught,
+                    epoch=epoch,
+                    epochs=epochs,
+                    peak_rate=rate,
+                    stream=stream,
                 )
 
 

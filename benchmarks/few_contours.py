@@ -18,7 +18,7 @@ from fedlv.data.splits import draw_order
 from fedlv.files import read_json
 from fedlv.hospital.enrolment import with_store
 from fedlv.hospital.evaluation import score_beat
-from fedlv.hospital.latecomer import cross_validated
+from fedlv.hospital.latecomer import cross_validated, with_enough_passes
 from fedlv.hospital.state import SiteState
 from fedlv.learning.device import choose_device
 from fedlv.learning.package import Model
@@ -43,9 +43,10 @@ def only(site, subjects):
 
 def personalised(model, site):
     """The model that `personalize` delivers, if these are all the site's subjects."""
-    settings = Settings.from_stored(model.description.provenance["settings"])
+    settings = with_enough_passes(Settings.from_stored(model.description.provenance["settings"]), site)
     with TemporaryDirectory() as scratch:
         state = SiteState(Path(scratch))
+        state.cache.mkdir()
         cross_validated(site.folder.name, with_store(site, state), site.subjects, state, settings, model)
         return Model.load(state.model)
 

@@ -1,4 +1,4 @@
-# A consortium across hospitals, for `nvflare cert`. docs/deployment.md has the steps.
+# A consortium across hospitals, for `nvflare cert`. docs/coordinate-a-study.md has the steps.
 name: fedlv
 scheme: grpc  # unlike http, it goes through a hospital's HTTPS_PROXY
 connection_security: mtls

@@ -156,6 +156,8 @@ def test_three_patients_personalise_a_model_and_none_is_scored_by_one_that_it_tr
     assert f"{before['dice']:.3f} > {after['dice']:.3f}" in capsys.readouterr().out
     assert (results["fine_tuning"]["kept_fine_tuned"], results["folds"], after["scans"]) == (True, 3, 6)
     assert after["dice"] > before["dice"]
+    usual, own = (load_json(each / "model.json")["provenance"] for each in (demo / "global", out / "model"))
+    assert own["settings"]["fine_tune_epochs"] == 3 * usual["settings"]["fine_tune_epochs"]
     frozen, adopted = (
         load_json(folder / "model.json")["preprocessing"]["histogram"]
         for folder in (demo / "global", out / "model")

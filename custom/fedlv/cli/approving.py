@@ -81,7 +81,8 @@ def describe(terms: Terms, site: str, limits: Limits, peers: Mapping[str, str | 
     values["privacy scope"] = repr(terms.scope) if terms.scope else "this site's default"
     masked, fewest = is_masked(settings), threshold_for(settings, [limits.min_sites_in_sum])
     leaving = [
-        "counts of subjects, scans and slices, which structures are labelled, and how papillary muscles are",
+        "counts of subjects, scans and slices, which structures are labelled, and whether papillary muscles"
+        "\n    count as cavity",
         "mean losses; the means and spreads of scores, of volume errors, and of their differences between"
         "\n    the global and this site's model; never one patient's",
         "the scanners' vendors and field strengths, and the mean and spread of voxel sizes",
@@ -96,7 +97,7 @@ def describe(terms: Terms, site: str, limits: Limits, peers: Mapping[str, str | 
         *[f"a sum needs {fewest} sites"] * masked,
         f"anything needs {limits.min_training_subjects} training subjects",
         f"a score needs {limits.min_scored_subjects} subjects",
-        f"it takes {method.rounds()} models to train, one to validate, one to test and {SPARES} spare",
+        f"the server may send {method.rounds()} models to train, 1 to validate, 1 to test and {SPARES} more",
     ]
     unknown = (
         "NOT KNOWN. The first key that the server shows is pinned, so the root's holder could pose as it."

@@ -1,5 +1,6 @@
 """Personalising a finished model at one hospital. Nothing is sent anywhere, so no score is withheld."""
 
+import math
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -30,6 +31,7 @@ from fedlv.settings import Settings
 
 _ADJUSTABLE = ("fine_tune_epochs", "fine_tune_rate", "seed", "split_seed")
 _MIN_SUBJECTS = 3
+_PATIENTS_SHOWN, _MOST_TIMES_THE_PASSES = 100, 3
 
 FOLDS = 4
 _NOISE = 0.005  # the Dice that one structure may lose to the others
@@ -74,6 +76,7 @@ def personalize(
             site = _with_clean_test_set(site, exposure, settings.split_seed) if exposure.seen else site
         else:
             site = site.with_splits({"train": list(site.subjects)})
+            settings = with_enough_passes(settings, site).changed(**overrides)
         splits, name = enrol(site, state, settings, checked=True), folder.resolve().name
         record_inheritance(state, exposure, {})
         if not has_split:
@@ -97,6 +100,12 @@ def personalize(
         }
         write_json(results_path, results)
     return results
+
+
+def with_enough_passes(settings: Settings, site: Site) -> Settings:
+    """A pass over a few patients is too few steps to learn a hospital's contours, so they get more passes."""
+    usual, wanted = settings.fine_tune_epochs, math.ceil(_PATIENTS_SHOWN / len(site.subjects))
+    return settings.changed(fine_tune_epochs=min(max(usual, wanted), _MOST_TIMES_THE_PASSES * usual))
 
 
 def _require_enough(site: Site, fair: list[str]) -> None:

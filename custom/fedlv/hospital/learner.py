@@ -173,7 +173,7 @@ class Learner:
         rule = self.data.preprocessing(for_site=True) if gained else first_rule
         self.package(order, tuned if gained else start, rule, fine_tuned=fine_tuned).save(self._state.model)
         if self._register and not has_local_layers:  # beside the site's records, which say who trained it
-            origin = order.model_dump(exclude={"previous"})
+            origin = order.model_dump(exclude={"previous"}) | {"phantom": self._site.config.phantom}
             Model.trained_with(self._settings, weights, first_rule, kind="global", **origin).save(
                 self._state.global_model
             )
@@ -202,6 +202,7 @@ class Learner:
             kind="personalized",
             site=self._name,
             fine_tuned=fine_tuned,
+            phantom=self._site.config.phantom,
             sites=order.sites,
             papillary_muscles=contoured if fine_tuned or self._has_own_output else order.papillary_muscles,
             site_papillary_muscles=contoured,

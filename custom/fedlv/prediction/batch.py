@@ -62,6 +62,8 @@ def predict(
             raise
         for stem, problem in publish(store, on_progress).items():
             on_progress(f"{stem}: {problem}")
+    if predictor.is_from_phantoms:
+        on_progress("This model was trained on phantoms. Do not use its numbers for real scans.")
     return measurements
 
 

@@ -61,6 +61,7 @@ class Predictor:
         package = Model.load(Path(model))
         self.path = Path(model).resolve()
         self.checksum = package.checksum()
+        self.is_from_phantoms = bool(package.description.provenance.get("phantom"))
         # The same weights give other masks under another description, or in another version of fedlv.
         self.method = (
             f"{__version__} {hashlib.sha256(package.description.model_dump_json().encode()).hexdigest()}"

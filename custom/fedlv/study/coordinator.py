@@ -132,6 +132,7 @@ class Coordinator:
                 learnt=self._learnt(),
                 kind="global",
                 round=history.best_round,
+                phantom=all(history.histograms[site].phantom for site in sites),
                 **origin,
             ).save(self._folder.global_model)
         self._show("fine_tune")

@@ -35,6 +35,7 @@ _PATIENTS_SHOWN, _MOST_TIMES_THE_PASSES = 100, 3
 
 FOLDS = 4
 _NOISE = 0.005  # the Dice that one structure may lose to the others
+_SHARES_KEPT = (1.0, 0.5)  # of the fine-tuning; the second is tried if the first costs a structure more
 
 
 def personalize(
@@ -186,20 +187,27 @@ def cross_validated(
         beats = site.reader().beats(scan for scan in site.scans if scan.subject in scored)
         return evaluate(own, given, beats, state, phantom=site.config.phantom)
 
-    without: dict[str, Segmenter] = {}
+    without: dict[tuple[str, ...], Model] = {}
     folds = min(FOLDS, len(drawn)) if settings.fine_tune_epochs else 0
     for fold in range(folds):
         with TemporaryDirectory(dir=state.cache) as scratch:
-            learner = joined(held_out := drawn[fold::FOLDS], SiteState(Path(scratch)))
+            learner = joined(held_out := tuple(drawn[fold::FOLDS]), SiteState(Path(scratch)))
             learner.data.match(_matching(model))
-            without |= dict.fromkeys(held_out, Segmenter(learner.fine_tuned(order, model.weights), device))
-    scores = score(without or given)
-    before, after = (_dice_of(scores, each) for each in ("global", "personalized"))
+            without[held_out] = learner.fine_tuned(order, model.weights)
+    for share in _SHARES_KEPT:
+        judges: dict[str, Segmenter] = {}
+        for held_out, tuned in without.items():
+            judges |= dict.fromkeys(held_out, Segmenter(_part_way(model, tuned, share), device))
+        scores = score(judges or given)
+        before, after = (_dice_of(scores, each) for each in ("global", "personalized"))
+        rose = (after.mean or 0) > (before.mean or 0)
+        harmed = any((after[each].dice or 0) < (before[each].dice or 0) - _NOISE for each in before.root)
+        if not (rose and harmed):
+            break
     learner = joined([], state)
     learner.match(_matching(model))
-    harmed = any((after[each].dice or 0) < (before[each].dice or 0) - _NOISE for each in before.root)
-    if gained := (after.mean or 0) > (before.mean or 0) and not harmed:
-        learner.fine_tuned(order, model.weights).save(state.model)
+    if gained := rose and not harmed:
+        _part_way(model, learner.fine_tuned(order, model.weights), share).save(state.model)
     else:
         learner.package(order, model.weights, model.description.preprocessing, fine_tuned=False).save(
             state.model
@@ -211,6 +219,12 @@ def cross_validated(
         EvaluationReport(global_model=means["global"], personalized=means["personalized"]),
         folds,
     )
+
+
+def _part_way(start: Model, tuned: Model, share: float) -> Model:
+    """`tuned`, with only this share of its change from `start`."""
+    weights = {name: (1 - share) * start.weights[name] + share * end for name, end in tuned.weights.items()}
+    return Model(tuned.description, weights)
 
 
 def _matching(model: Model) -> MatchOrder:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -173,7 +174,9 @@ class Learner:
         rule = self.data.preprocessing(for_site=True) if gained else first_rule
         self.package(order, tuned if gained else start, rule, fine_tuned=fine_tuned).save(self._state.model)
         if self._register and not has_local_layers:  # beside the site's records, which say who trained it
-            origin = order.model_dump(exclude={"previous"}) | {"phantom": self._site.config.phantom}
+            origin: dict[str, Any] = order.model_dump(exclude={"previous"}) | {
+                "phantom": self._site.config.phantom
+            }
             Model.trained_with(self._settings, weights, first_rule, kind="global", **origin).save(
                 self._state.global_model
             )

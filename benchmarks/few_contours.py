@@ -6,7 +6,6 @@ which the site gets by taking part.
 """
 
 import argparse
-import subprocess
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -24,17 +23,9 @@ from fedlv.learning.device import choose_device
 from fedlv.learning.package import Model
 from fedlv.segmentation.segmenter import Segmenter
 from fedlv.settings import Settings, parse_assignments
-from measuring import fedlv_command
+from new_hospital import add_hospitals, trained
 
 PATIENTS = (3, 5, 10)
-
-
-def trained(options, name, hospitals):
-    """The run of these hospitals."""
-    settings = parse_assignments(options.set) | {"sites": ",".join(chain(*hospitals))}
-    command = fedlv_command("run", options.sites, "--out", options.out / name, settings)
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    return options.out / name
 
 
 def only(site, subjects):
@@ -61,18 +52,17 @@ def cavity_dice(model, site):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sites", type=Path)
-    parser.add_argument("out", type=Path, help="finished runs in it are skipped")
-    parser.add_argument("hospitals", nargs="+", type=lambda text: text.split(","), help="each as SITE,SITE")
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    add_hospitals(parser)
     parser.add_argument("--subset", default="test", help="`validation` is the one for choosing")
     options = parser.parse_args()
-    everyone = trained(options, "everyone", options.hospitals)
+    settings = parse_assignments(options.set)
+    everyone = trained(options.sites, chain(*options.hospitals), options.out / "everyone", settings)
     for hospital in options.hospitals:
         name, others = hospital[0], [each for each in options.hospitals if each != hospital]
         site, state = open_site(options.sites / name), SiteState(everyone / "sites" / name)
         splits = read_json(state.splits)["subjects"]
-        models = {"as given": Model.load(trained(options, f"without-{name}", others) / "global")}
+        without = trained(options.sites, chain(*others), options.out / f"without-{name}", settings)
+        models = {"as given": Model.load(without / "global")}
         for count in PATIENTS:
             few = only(site, draw_order(splits["train"], 0)[:count])
             models[f"{len(few.subjects)} patients"] = personalised(models["as given"], few)

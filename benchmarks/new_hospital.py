@@ -13,12 +13,25 @@ from fedlv.settings import parse_assignments
 from measuring import fedlv_command
 
 
+def add_hospitals(parser):
+    parser.add_argument("sites", type=Path)
+    parser.add_argument("out", type=Path, help="finished runs in it are skipped")
+    parser.add_argument("hospitals", nargs="+", type=lambda text: text.split(","), help="each as SITE,SITE")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+
+
+def trained(sites, names, run, settings):
+    """The `run` of the sites with these names."""
+    command = fedlv_command("run", sites, "--out", run, settings | {"sites": ",".join(names)})
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    return run
+
+
 def dice_at(hospital, others, sites, out, settings):
     """The Dice of each of the hospital's scans."""
-    training = fedlv_command("run", sites, "--out", out / "run", settings | {"sites": ",".join(others)})
-    subprocess.run(training, check=True, stdout=subprocess.DEVNULL)
+    run = trained(sites, others, out / "run", settings)
     for site in hospital:
-        scoring = fedlv_command("evaluate", out / "run/global", sites / site, "--out", out / site)
+        scoring = fedlv_command("evaluate", run / "global", sites / site, "--out", out / site)
         subprocess.run(scoring, check=True, stdout=subprocess.DEVNULL)
         with (out / site / "scores.csv").open(newline="") as scores:
             yield from (float(row["lv_dice"]) for row in csv.DictReader(scores))
@@ -26,10 +39,7 @@ def dice_at(hospital, others, sites, out, settings):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sites", type=Path)
-    parser.add_argument("out", type=Path, help="finished runs in it are skipped")
-    parser.add_argument("hospitals", nargs="+", type=lambda text: text.split(","), help="each as SITE,SITE")
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    add_hospitals(parser)
     options = parser.parse_args()
     for hospital in options.hospitals:
         others = [site for each in options.hospitals if each != hospital for site in each]

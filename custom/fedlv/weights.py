@@ -70,3 +70,8 @@ def update_problem(change: Weights, weights: Weights) -> str | None:
         return problem
     wrong = (name for name, values in weights.items() if change[name].shape != values.shape)
     return next((f"has the wrong shape for {name}" for name in wrong), None)
+
+
+def part_way(start: Weights, end: Weights, share: float) -> Weights:
+    """The weights that lie this `share` of the way from `start` to `end`."""
+    return {name: (1 - share) * start[name] + share * values for name, values in end.items()}

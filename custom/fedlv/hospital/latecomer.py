@@ -28,6 +28,7 @@ from fedlv.protocol.orders import EvaluationOrder, FineTuningOrder, MatchOrder
 from fedlv.protocol.reports import EvaluationReport, FineTuningReport
 from fedlv.segmentation.segmenter import Segmenter
 from fedlv.settings import Settings
+from fedlv.weights import part_way
 
 _ADJUSTABLE = ("fine_tune_epochs", "fine_tune_rate", "seed", "split_seed")
 _MIN_SUBJECTS = 3
@@ -197,7 +198,7 @@ def cross_validated(
     for share in _SHARES_KEPT:
         judges: dict[str, Segmenter] = {}
         for held_out, tuned in without.items():
-            judges |= dict.fromkeys(held_out, Segmenter(_part_way(model, tuned, share), device))
+            judges |= dict.fromkeys(held_out, Segmenter(_partly_tuned(model, tuned, share), device))
         scores = score(judges or given)
         before, after = (_dice_of(scores, each) for each in ("global", "personalized"))
         rose = (after.mean or 0) > (before.mean or 0)
@@ -207,7 +208,7 @@ def cross_validated(
     learner = joined([], state)
     learner.match(_matching(model))
     if gained := rose and not harmed:
-        _part_way(model, learner.fine_tuned(order, model.weights), share).save(state.model)
+        _partly_tuned(model, learner.fine_tuned(order, model.weights), share).save(state.model)
     else:
         learner.package(order, model.weights, model.description.preprocessing, fine_tuned=False).save(
             state.model
@@ -221,10 +222,9 @@ def cross_validated(
     )
 
 
-def _part_way(start: Model, tuned: Model, share: float) -> Model:
+def _partly_tuned(start: Model, tuned: Model, share: float) -> Model:
     """`tuned`, with only this share of its change from `start`."""
-    weights = {name: (1 - share) * start.weights[name] + share * end for name, end in tuned.weights.items()}
-    return Model(tuned.description, weights)
+    return Model(tuned.description, part_way(start.weights, tuned.weights, share))
 
 
 def _matching(model: Model) -> MatchOrder:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from fedlv.settings import Settings
-from fedlv.weights import Weights
+from fedlv.weights import Weights, part_way
 
 if TYPE_CHECKING:
     from torch import nn
@@ -92,9 +92,7 @@ class FedAvg:
             start = get_weights(network)
             self._passes(local, range(epochs), epochs, rate, f"{local.stream}/fine-tuning")
             # Halfway back to the start keeps what the other sites taught, and validates better.
-            set_weights(
-                network, {name: (start[name] + end) / 2 for name, end in get_weights(network).items()}
-            )
+            set_weights(network, part_way(start, get_weights(network), 0.5))
 
     def _passes(
         self,

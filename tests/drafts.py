@@ -38,7 +38,7 @@ def statements(results, trained, tested):
     )
     if all(cohorts := [site.get("cohort") for site in results["sites"].values()]):
         validated = sum(each["subjects"] for each in cohorts) - trained - tested
-        yield f"The other {validated} served for validation…"
+        yield f"Another {validated} subject…served for validation…"
     if results["overall"]["personalized"]["lv"]["dice"] is None:
         yield f"The test scores of {', '.join(given.sites)} were withheld…"
     yield f"Unless it gave its own split or shares, each site divided…(seed {given.split_seed})."

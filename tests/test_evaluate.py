@@ -153,7 +153,7 @@ def test_three_patients_personalise_a_model_and_none_is_scored_by_one_that_it_tr
     )
     results = load_json(out / "results.json")
     before, after = (results["overall"][model]["myocardium"] for model in ("global", "personalized"))
-    assert f"{before['dice']:.3f} > {after['dice']:.3f}" in capsys.readouterr().out
+    assert f"{before['dice']:.3f} / {after['dice']:.3f}" in capsys.readouterr().out
     assert (results["fine_tuning"]["kept_fine_tuned"], results["folds"], after["scans"]) == (True, 3, 6)
     assert after["dice"] > before["dice"]
     usual, own = (load_json(each / "model.json")["provenance"] for each in (demo / "global", out / "model"))
@@ -185,6 +185,14 @@ def test_no_folds_are_reported_where_nothing_is_fine_tuned(demo, tmp_path):
     site = new_hospital(tmp_path / "site", 3)
     results = personalize(demo / "global", site, tmp_path / "late", {"fine_tune_epochs": 0})
     assert results["folds"] == 0 and "cross-validation" not in results["exposure"]
+
+
+def test_a_model_from_phantoms_says_so_after_a_real_hospital_personalised_it(demo, tmp_path):
+    site = new_hospital(tmp_path / "site", 3)
+    config = site / "site.yaml"
+    config.write_text(config.read_text().replace("phantom: true", "phantom: false"))
+    assert not personalize(demo / "global", site, tmp_path / "late", {"fine_tune_epochs": 0})["phantom"]
+    assert Model.load(tmp_path / "late/model").description.provenance["phantom"]
 
 
 def test_a_sites_own_split_is_followed(demo, tmp_path):

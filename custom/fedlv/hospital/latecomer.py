@@ -234,7 +234,10 @@ def _matching(model: Model) -> MatchOrder:
 def _fine_tuning(model: Model) -> FineTuningOrder:
     provenance, learnt = model.description.provenance, tuple(each.name for each in model.structures)
     return FineTuningOrder(
-        learnt=learnt, sites=provenance.get("sites", ()), papillary_muscles=convention_in(provenance)
+        learnt=learnt,
+        sites=provenance.get("sites", ()),
+        papillary_muscles=convention_in(provenance),
+        phantom=bool(provenance.get("phantom")),
     )
 
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
@@ -174,9 +173,7 @@ class Learner:
         rule = self.data.preprocessing(for_site=True) if gained else first_rule
         self.package(order, tuned if gained else start, rule, fine_tuned=fine_tuned).save(self._state.model)
         if self._register and not has_local_layers:  # beside the site's records, which say who trained it
-            origin: dict[str, Any] = order.model_dump(exclude={"previous"}) | {
-                "phantom": self._site.config.phantom
-            }
+            origin = order.model_dump(exclude={"previous"})
             Model.trained_with(self._settings, weights, first_rule, kind="global", **origin).save(
                 self._state.global_model
             )
@@ -196,7 +193,7 @@ class Learner:
         self, order: FineTuningOrder, weights: Weights, rule: Preprocessing, *, fine_tuned: bool
     ) -> Model:
         """These weights as the site's own model."""
-        contoured = self._site.config.papillary_muscles
+        contoured, is_own = self._site.config.papillary_muscles, fine_tuned or self._has_own_output
         return Model.trained_with(
             self._settings,
             weights,
@@ -205,9 +202,9 @@ class Learner:
             kind="personalized",
             site=self._name,
             fine_tuned=fine_tuned,
-            phantom=self._site.config.phantom,
+            phantom=order.phantom or (is_own and self._site.config.phantom),
             sites=order.sites,
-            papillary_muscles=contoured if fine_tuned or self._has_own_output else order.papillary_muscles,
+            papillary_muscles=contoured if is_own else order.papillary_muscles,
             site_papillary_muscles=contoured,
         )
 

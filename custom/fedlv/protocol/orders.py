@@ -113,6 +113,7 @@ class FineTuningOrder(OrderFromRound):
     learnt: Structures
     sites: tuple[Annotated[str, Field(max_length=255)], ...] = ()
     papillary_muscles: Convention = "cavity"
+    phantom: bool = False
 
 
 class EvaluationOrder(Order):

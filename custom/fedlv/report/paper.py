@@ -19,8 +19,8 @@ _Row = dict[str, Any]
 _LEFT_OUT = "Sites left out"
 _INTERVALS = "In brackets: 95 % confidence intervals, by Student's t."
 _MEANS_NOTE = (
-    f"{_INTERVALS} SD is the standard deviation between n subjects. A site that has the labels is left out "
-    f"of a figure if too few of its subjects stand behind that. {FLOOR_NOTE}"
+    f"{_INTERVALS} SD is the standard deviation between n subjects. A figure leaves out any site at which "
+    f"too few subjects have that measure. {FLOOR_NOTE}"
 )
 _AGREEMENT_NOTE = (
     f"The bias is the mean difference, and 95 % of differences lie between the limits. {_INTERVALS} For "

@@ -93,7 +93,7 @@ class ScoreSheet:
             if title != "Dice"
         ]
         return [
-            self._by_site("Dice on the test scans, label-free", dice, " > "),
+            self._by_site("Dice on the test scans, label-free", dice, " / "),
             TextTable("Over all test scans", "", ["", *self.models.values()], others),
         ][: 1 if self.total["personalized"].is_untested else 2]
 

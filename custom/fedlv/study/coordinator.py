@@ -122,6 +122,7 @@ class Coordinator:
             "papillary_muscles": common_convention(
                 convention_in({"papillary_muscles": each}) for each in conventions
             ),
+            "phantom": all(history.histograms[site].phantom for site in sites),
         }
         if self._method.has_global_model:
             rule = preprocessing_for(settings, history.global_histogram, None, history.global_amplitude)
@@ -132,7 +133,6 @@ class Coordinator:
                 learnt=self._learnt(),
                 kind="global",
                 round=history.best_round,
-                phantom=all(history.histograms[site].phantom for site in sites),
                 **origin,
             ).save(self._folder.global_model)
         self._show("fine_tune")

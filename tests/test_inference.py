@@ -13,7 +13,7 @@ from fedlv.data.phantoms import save_nifti
 from fedlv.data.site import open_site
 from fedlv.files import read_json, write_json
 from fedlv.hospital.evaluation import dice, score_beat
-from fedlv.learning.crops import Preprocessing, content_box
+from fedlv.learning.crops import Preprocessing, cavity_centre, content_box
 from fedlv.learning.loss import with_unlabelled_from
 from fedlv.learning.package import Model
 from fedlv.learning.rules import Rules
@@ -23,6 +23,8 @@ from fedlv.prediction import Predictor
 from fedlv.segmentation.cleanup import rim_of, to_mask
 from fedlv.segmentation.confidence import Support
 from fedlv.segmentation.ends import trim_base
+from fedlv.segmentation.probabilities import Probabilities
+from fedlv.segmentation.search import find_cavity
 from fedlv.segmentation.segmenter import Segmenter
 from fedlv.segmentation.smoothing import Smoothing, keep_sides
 from fedlv.segmentation.views import Looks
@@ -219,6 +221,15 @@ def test_one_noisy_frame_lowers_the_confidence(segmenter, heart):
     assert segmenter.segment(Volume(pair, spacing)).support[ALL[0]].by_frame.min() > Rules().sure_lv
     pair[1] += np.random.default_rng(0).normal(0, 0.4 * pair.max(), pair[1].shape)
     assert segmenter.segment(Volume(pair, spacing)).support[ALL[0]].by_frame.min() < Rules().sure_lv
+
+
+def test_one_noisy_frame_does_not_move_the_search(demo, heart):
+    model, (volume, masks) = Model.load(demo / "global"), heart
+    pair = volume.voxels[[0, 4]].astype(np.float32)
+    pair[1] += np.random.default_rng(0).normal(0, 0.4 * pair.max(), pair[1].shape)
+    network = Probabilities(model.description.network, model.weights, torch.device("cpu"))
+    centre = find_cavity(model.description, network, Volume(pair, volume.spacing), content_box(pair))
+    assert centre == pytest.approx(cavity_centre(masks[0]), abs=3)
 
 
 def test_scoring_segments_the_cine_that_predict_does_and_a_mask_elsewhere_is_a_miss(

@@ -30,7 +30,7 @@ def find_cavity(
     window = preprocessing.window(middle, spacing, content, (rows, columns))
     # Air and padding fill an unknown share of the field, so only tissue sets the scale.
     field = stack[(..., *content)]
-    low = float(field.min())
+    low = float(np.median(field.min(axis=(1, 2))))  # or one spoilt slice would turn the air grey in all
     high = float(np.percentile(field[field >= min(field.mean(), field.max())], rules.search_white_percentile))
     levels = preprocessing.harmonised(to_levels(window.sample(stack - low), 0, high - low))
     heat, inside = np.zeros(window.shape), window.inside()  # or a poor model's peak could lie in the padding

@@ -159,6 +159,20 @@ def test_half_a_pass_never_takes_a_small_site_below_three_steps(slices, steps):
     assert steps_in(slices, 12, method_for(Settings(batch_size=12)).share_of_a_pass(cavity_only)) == steps
 
 
+@pytest.mark.parametrize(
+    ("schedule", "rates"), [("linear", [0.75, 0.25]), ("decay", [0.85355, 0.14645]), ("constant", [1, 1])]
+)
+def test_each_batch_takes_the_rate_of_its_place_in_the_schedule(schedule, rates):
+    trainer, taken = Parabola(0), []
+    trainer.settings = Settings(schedule=schedule, batch_size=2)
+    trainer.optimiser = SimpleNamespace(step=taken.append)
+    for epoch in range(2):
+        trainer.train_epoch(
+            [numbers(4)], lambda batch, rate: 0, epoch=epoch, epochs=2, peak_rate=1, stream=""
+        )
+    assert taken == pytest.approx(rates, abs=1e-5)
+
+
 def test_each_method_keeps_the_layers_that_its_paper_names():
     network = build_network("packed-dynunet", (8, 16, 16), 3)
     everything = set(get_weights(network))

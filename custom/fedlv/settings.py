@@ -107,8 +107,8 @@ class Settings(Record):
         description="Each Muon step shrinks the weights by this share of its rate.",
     )
     betas: tuple[Fraction, Fraction] = Field((0.9, 0.99), description="Adam's betas.")
-    schedule: Literal["decay", "constant"] = Field(
-        "decay", description="The learning rate warms up and then follows a `decay`, or is `constant`."
+    schedule: Literal["decay", "linear", "constant"] = Field(
+        "decay", description="The rate warms up and has a cosine `decay` or a `linear` one, or is `constant`."
     )
     augment: bool = Field(True, description="Rotate, flip, zoom and vary the contrast of training slices.")
     zoom_out: float = Field(

@@ -119,4 +119,5 @@ class Trainer:
     def _rate_factor(self, progress: float) -> float:
         if self.settings.schedule == "constant":
             return 1.0
-        return min(progress / _WARM_UP_SHARE, 1.0) * (1 + math.cos(math.pi * progress)) / 2
+        warmed, is_linear = min(progress / _WARM_UP_SHARE, 1.0), self.settings.schedule == "linear"
+        return warmed * (1 - progress) if is_linear else warmed * (1 + math.cos(math.pi * progress)) / 2

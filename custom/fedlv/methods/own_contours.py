@@ -69,12 +69,13 @@ class OwnContours(FedAvg):
         from fedlv.learning.network import get_weights, logits_of, set_weights
 
         trainer, epochs = local.trainer, self.settings.fine_tune_epochs
-        teacher = trainer.twin().network.train().requires_grad_(False)
-        set_weights(teacher, get_weights(trainer.network))
+        shared = get_weights(trainer.network)
         _restore_outputs(local)
         labels_all = local.slices.labelled.any(axis=0).all()
         if labels_all and local.kept:
             return super().personalize(local)
+        teacher = trainer.twin().network.train().requires_grad_(False)
+        set_weights(teacher, shared)
 
         def taught(batch: "Batch", rate: float) -> "Tensor":
             targets = with_unlabelled_from(logits_of(teacher, batch.images), *batch[1:])

@@ -67,6 +67,18 @@ def run(dice, hard_esv):
     }
 
 
+def test_a_method_that_finds_nothing_takes_no_figure_from_the_others(tmp_path):
+    ours, blind = METHODS["personalized"], METHODS["incremental"]
+    scores = {
+        method: [{"a": [score for subject in "pqr" for score in beat(subject, edv=edv, esv=edv / 2)]}]
+        for method, edv in ((ours, 104), (blind, 0))
+    }
+    write_tables(scores, tmp_path, passes=20, phantom=True)
+    markdown = (tmp_path / "comparison.md").read_text()
+    assert f"| {ours} | 2.0 (6 of 6) | 4.0 (3 of 3) | 2.0 (3 of 3) | 0.0 (3 of 3) | 0 |" in markdown
+    assert f"| {blind} | missed | missed | missed | missed | 6 |" in markdown
+
+
 def test_the_tables_compare_methods_on_the_same_subjects(tmp_path):
     ours, fedavg, pooled = (METHODS[name] for name in ("personalized", "fedavg", "centralised"))
     scores = {

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from statistics import fmean
 from typing import Any
 
@@ -56,14 +57,18 @@ def values_of(runs: Sequence[RunScores], metric: Metric) -> Values:
     }
 
 
-def at_site(values: Values, site: str) -> Values:
-    """Those of one site's cases."""
-    return {case: value for case, value in values.items() if case[0] == site}
+def within(values: Values, scope: str) -> Values:
+    """Those of one site's cases, or of ALL."""
+    return {case: value for case, value in values.items() if scope in (ALL, case[0])}
 
 
-def on_the_same_cases(methods: Mapping[str, Values]) -> dict[str, dict[Case, float]]:
-    """Each method's values, without what any method missed: missing a hard case must not pay."""
-    return {method: measured_by_all(own, *methods.values()) for method, own in methods.items()}
+def on_the_same_cases(methods: Mapping[str, Values]) -> dict[str, Values]:
+    """Each method's values, without what any method missed: missing a hard case must not pay.
+
+    A method that missed every case has no figure to gain, and takes no case from the others.
+    """
+    rivals = [values for values in methods.values() if measured_by_all(values)]
+    return {method: {**measured_by_all(own, *rivals)} for method, own in methods.items()}
 
 
 def paired_difference(first: Values, second: Values) -> tuple[Estimate | None, int]:
@@ -83,10 +88,10 @@ def comparison_rows(
     }
     for metric in metrics:
         values = {method: values_of(runs, metric) for method, runs in scores.items()}
-        for scope in (ALL, *sites):
-            within = {method: own if scope == ALL else at_site(own, scope) for method, own in values.items()}
-            for method, columns in _columns(metric.key, within).items():
-                rows[method, scope] |= columns
+        common, ours = on_the_same_cases(values), values.get(METHODS[OURS], {})
+        for method, scope in product(scores, (ALL, *sites)):
+            compared = values[method], common[method], {} if method == METHODS[OURS] else ours
+            rows[method, scope] |= _columns(metric.key, *(within(each, scope) for each in compared))
         for method in scores:
             means = [mean for site in sites if (mean := rows[method, site][metric.key]) is not None]
             rows[method, WORST][metric.key] = (min if metric.is_dice else max)(means, default=None)
@@ -101,19 +106,15 @@ def comparison_rows(
     return rows
 
 
-def _columns(key: str, values: Mapping[str, Values]) -> dict[str, dict[str, Any]]:
-    columns = {}
-    for method, common in on_the_same_cases(values).items():
-        own, ours = values[method], {} if method == METHODS[OURS] else values.get(METHODS[OURS], {})
-        difference, pairs = paired_difference(ours, own)
-        columns[method] = {
-            key: fmean(common.values()) if common else None,
-            f"{key}_count": len(common),
-            f"{key}_of": len(own),
-            f"{key}_missed": list(own.values()).count(None),
-            f"ours_minus_{key}_mean": difference and difference.value,
-            f"ours_minus_{key}_low": difference and difference.low,
-            f"ours_minus_{key}_high": difference and difference.high,
-            f"ours_minus_{key}_count": pairs,
-        }
-    return columns
+def _columns(key: str, own: Values, common: Values, ours: Values) -> dict[str, Any]:
+    difference, pairs = paired_difference(ours, own)
+    return {
+        key: fmean(measured_by_all(common).values()) if common else None,
+        f"{key}_count": len(common),
+        f"{key}_of": len(own),
+        f"{key}_missed": list(own.values()).count(None),
+        f"ours_minus_{key}_mean": difference and difference.value,
+        f"ours_minus_{key}_low": difference and difference.low,
+        f"ours_minus_{key}_high": difference and difference.high,
+        f"ours_minus_{key}_count": pairs,
+    }

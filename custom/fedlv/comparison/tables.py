@@ -15,7 +15,7 @@ from fedlv.report.score_tables import MISSED, NOT_LABELLED, Cell
 
 _SAME_CASES = (
     "HD95 and errors are over the scans or subjects that no method missed in any seed. "
-    "The brackets say how many those are."
+    "The brackets say how many those are. A method that missed them all is not counted."
 )
 
 
